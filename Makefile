@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/raycap demo
+
+test: install
+	$(BIN)/pytest
+
+# mypy and import-linter can't follow the package-dir mapping, so they get a folder of links.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/raycap
+	ln -sfn $(addprefix ../../../,models pipelines serve jobs) build/typing/raycap/
+	$(BIN)/mypy -p raycap
+	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache

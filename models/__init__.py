@@ -1,0 +1,1 @@
+"""Tensors in, tensors out: images, encoders, decoders, beam search and the saved bundle."""

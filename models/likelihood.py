@@ -1,0 +1,39 @@
+"""How unlikely a decoder finds given captions: the training loss."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from raycap.models.decoder import Decoder, Rows
+from raycap.models.encoders import Features
+from raycap.models.vocabulary import PAD, START
+
+
+def caption_losses(
+    decoder: Decoder, features: Features, tokens: Tensor, label_smoothing: float = 0.0
+) -> Tensor:
+    """-log p(caption | image): tokens [images, width, length] → [images, width].
+
+    Captions are stepped longest first, so those still going at any step are the leading rows.
+    """
+    images, width, _ = tokens.shape
+    targets = tokens.flatten(0, 1)
+    order = (targets != PAD).sum(1).argsort(descending=True, stable=True)
+    targets = targets[order].T  # [length, rows]
+    inputs = F.pad(targets[:-1], (0, 0, 1, 0), value=START)
+    real = targets != PAD
+
+    context, state = decoder.start(features)
+    state = [part[order // width] for part in state]
+    outputs = []
+    for word in decoder.read(inputs[real]).split(real.sum(1).tolist()):
+        rows = Rows(order[: len(word)], width)
+        output, state = decoder.step(word, [part[: len(word)] for part in state], context, rows)
+        outputs.append(output)
+
+    logits = decoder.logits(torch.cat(outputs))
+    losses = F.cross_entropy(
+        logits, targets[real], label_smoothing=label_smoothing, reduction="none"
+    )
+    totals = losses.new_zeros(images * width).index_add(0, order.expand_as(real)[real], losses)
+    return totals.view(images, width)
