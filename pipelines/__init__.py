@@ -1,0 +1,12 @@
+"""Data sets, storage, features, training, evaluation and the registry."""
+
+import os
+
+# Libraries read these as they are imported, so they are set before any module here can do that.
+for _name, _value in {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}.items():
+    os.environ.setdefault(_name, _value)

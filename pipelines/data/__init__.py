@@ -1,0 +1,1 @@
+"""From a user's annotation files to a manifest."""

@@ -1,0 +1,26 @@
+"""What every annotation reader gives."""
+
+from typing import Literal, NamedTuple
+
+from raycap.models.errors import RaycapError
+from raycap.pipelines import storage
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+class Annotation(NamedTuple):
+    image: str  # as the file names it
+    caption: str
+    where: str  # the file and the place in it, for messages
+    split: Split | None = None
+    group: str | None = None  # images that share one stay in one split
+
+
+def read_text(address: str) -> str:
+    try:
+        return storage.read(address).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise RaycapError(
+            f"{address} is not UTF-8 text (at byte {error.start}). Save it as UTF-8."
+        ) from None

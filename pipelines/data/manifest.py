@@ -1,0 +1,68 @@
+"""A checked data set: one row per image, holding all its captions. See docs/formats.md."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from raycap.models.errors import RaycapError
+from raycap.pipelines import storage
+from raycap.pipelines.data.annotations import SPLITS, Split
+from raycap.pipelines.fingerprint import fingerprint
+
+FORMAT = 1
+_SCHEMA = pa.schema(
+    {
+        "image": pa.string(),
+        "digest": pa.string(),
+        "size": pa.int64(),
+        "modified": pa.int64(),
+        "split": pa.string(),
+        "captions": pa.list_(pa.string()),
+    },
+    metadata={"raycap.format": str(FORMAT)},
+)
+
+
+class Example(NamedTuple):
+    image: str  # its address
+    digest: str  # of its content: its identity wherever it is kept
+    size: int
+    modified: int | None  # with `size`, tells whether `digest` still holds
+    split: Split
+    captions: list[str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str
+    examples: Sequence[Example]  # in the order of their digests, which is as good as random
+    skipped: Sequence[str]  # what was left out, where and why
+
+    def split(self, name: str) -> list[Example]:
+        return [example for example in self.examples if example.split == name]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "images": len(self.examples),
+            "captions": sum(len(example.captions) for example in self.examples),
+            "skipped": len(self.skipped),
+            "splits": {name: len(self.split(name)) for name in SPLITS},
+        }
+
+
+def data_fingerprint(examples: Iterable[Example]) -> str:
+    """Changes with any image, caption or split, and not with where they are kept."""
+    return fingerprint([(example.digest, example.split, example.captions) for example in examples])
+
+
+def write_examples(address: str, examples: Iterable[Example]) -> None:
+    storage.write_table(address, pa.Table.from_pylist([e._asdict() for e in examples], _SCHEMA))
+
+
+def read_examples(address: str) -> list[Example]:
+    table = storage.read_table(address)
+    if int(table.schema.metadata[b"raycap.format"]) != FORMAT:
+        raise RaycapError(f"{address} was written by a newer raycap. Upgrade raycap.")
+    return [Example(**row) for row in table.to_pylist()]

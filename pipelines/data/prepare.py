@@ -1,0 +1,129 @@
+"""The first stage: read and check a data set, and write its manifest."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from raycap.models.errors import RaycapError
+from raycap.models.images import MAX_BYTES, SUFFIXES
+from raycap.pipelines import settings, storage
+from raycap.pipelines.data.annotations import SPLITS, Annotation
+from raycap.pipelines.data.layout import Layout
+from raycap.pipelines.data.manifest import Example, Manifest, read_examples, write_examples
+from raycap.pipelines.data.splits import assign_split
+from raycap.pipelines.fingerprint import digest, fingerprint
+from raycap.pipelines.progress import progress
+from raycap.pipelines.storage import File
+
+log = logging.getLogger(__name__)
+
+MAX_CAPTION = 2000
+# S3 keeps times to the second, so a file this fresh could change again and look the same.
+_SETTLED_NS = 2 * 10**9
+
+
+@dataclass
+class _Image:
+    file: File
+    first: Annotation
+    captions: list[str] = field(default_factory=list)
+
+
+def prepare(data: str | Path) -> Manifest:
+    source = storage.absolute(data)
+    folder = settings.stored("manifests", fingerprint(source))
+    address, report = (storage.join(folder, name) for name in ("manifest.parquet", "skipped.txt"))
+    settled = time.time_ns() - _SETTLED_NS
+
+    skipped: list[str] = []
+    images = _gather(Layout(source), skipped)
+    earlier = read_examples(address) if storage.is_file(address) else []
+    digests = _digests([image.file for image in images], earlier)
+    examples = _merge_identical(_examples(images, digests, settled, skipped), skipped)
+    if not examples:
+        raise RaycapError(f"{source} has no usable image. {' '.join(skipped[:1])}")
+
+    manifest = Manifest(source, examples, skipped)
+    storage.write(report, "".join(f"{line}\n" for line in skipped).encode())
+    write_examples(address, examples)
+    log.info(
+        "{images:,} images with {captions:,} captions: {splits[train]:,} train, "
+        "{splits[val]:,} val, {splits[test]:,} test.".format(**manifest.summary())
+    )
+    if skipped:
+        log.warning("Skipped %d, listed in %s. The first: %s", len(skipped), report, skipped[0])
+    return manifest
+
+
+def _gather(layout: Layout, skipped: list[str]) -> list[_Image]:
+    """Each file with its usable captions."""
+    images: dict[File, _Image] = {}
+    for annotation in layout.annotations():
+        caption = " ".join(annotation.caption.split())
+        if (file := layout.find_image(annotation)) is None:
+            skipped.append(f"{annotation.where}: can't find {annotation.image}.")
+        elif file.size > MAX_BYTES:
+            skipped.append(f"{annotation.where}: {file.name} is over {MAX_BYTES // 2**20} MiB.")
+        elif not any(map(str.isalnum, caption)):
+            skipped.append(f"{annotation.where}: the caption has no words.")
+        elif len(caption) > MAX_CAPTION:
+            skipped.append(f"{annotation.where}: the caption is over {MAX_CAPTION:,} characters.")
+        else:
+            image = images.setdefault(file, _Image(file, annotation))
+            if image.first.split != annotation.split:
+                raise RaycapError(
+                    f"{annotation.where}: {annotation.image} is in both the {image.first.split} "
+                    f"and the {annotation.split} split. Take it out of one."
+                )
+            image.captions.append(caption)
+    skipped += (
+        f"{file.address}: it has no caption."
+        for file in layout.files
+        if file.name.lower().endswith(SUFFIXES) and file not in images
+    )
+    return list(images.values())
+
+
+def _digests(files: Sequence[File], earlier: Iterable[Example]) -> list[str]:
+    """Only files that are new or changed since the earlier manifest are read."""
+    known = {(example.image, example.size, example.modified): example.digest for example in earlier}
+    with progress("Reading images", len(files)) as advance, ThreadPoolExecutor(16) as pool:
+
+        def identify(file: File) -> str:
+            advance(1)
+            return known.get(file) or digest(storage.read(file.address))
+
+        return list(pool.map(identify, files))
+
+
+def _examples(
+    images: Sequence[_Image], digests: Sequence[str], settled: int, skipped: list[str]
+) -> Iterator[Example]:
+    given = {image.first.split for image in images} - {None}
+    for image, identity in zip(images, digests, strict=True):
+        file, split = image.file, image.first.split
+        own = assign_split(image.first.group or identity)
+        if split is None and "train" in given:
+            skipped.append(f"{image.first.where}: {image.first.image} is in no split.")
+            continue
+        if split is None:  # the rest is ours to split, keeping out of what the user chose
+            split = "train" if own in given else own
+        elif split == "train" and own == "val" and "val" not in given:
+            split = "val"  # training can't do without one
+        modified = file.modified if file.modified < settled else None
+        yield Example(file.address, identity, file.size, modified, split, image.captions)
+
+
+def _merge_identical(examples: Iterable[Example], skipped: list[str]) -> list[Example]:
+    """Identical files are one image. If the user's splits divide them, it stays held out."""
+    merged: dict[str, Example] = {}
+    for example in sorted(examples, key=lambda e: (e.digest, -SPLITS.index(e.split), e.image)):
+        kept = merged.setdefault(example.digest, example)
+        if kept.split != example.split:
+            skipped.append(f"{example.image}: the same as {kept.image}, a {kept.split} image.")
+        elif kept is not example:
+            kept.captions.extend(example.captions)
+    return list(merged.values())

@@ -1,0 +1,121 @@
+"""Files by address: an absolute path, or s3://bucket/key."""
+
+import os
+import posixpath
+import uuid
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from raycap.models.errors import RaycapError
+
+_S3 = "s3://"
+
+
+class File(NamedTuple):
+    address: str
+    size: int
+    modified: int  # nanoseconds since 1970
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.address)
+
+
+def absolute(address: str | Path) -> str:
+    text = str(address)
+    if text.startswith(_S3):
+        return text.rstrip("/")
+    if "://" in text:
+        raise RaycapError(f"Can't open {text}. Give a local path or an s3:// address.")
+    return Path(os.path.normpath(Path(text).expanduser().absolute())).as_posix()
+
+
+def join(address: str, *parts: str) -> str:
+    return posixpath.join(address, *parts)
+
+
+def filesystem(address: str) -> tuple[fs.FileSystem, str]:
+    if not address.startswith(_S3):
+        return fs.LocalFileSystem(), address
+    path, env = address.removeprefix(_S3), os.environ
+    endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
+    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+    return _s3(path.partition("/")[0], endpoint, region), path
+
+
+@cache
+def _s3(bucket: str, endpoint: str | None, region: str | None) -> fs.S3FileSystem:
+    # Left to itself, pyarrow ignores AWS_ENDPOINT_URL and goes to AWS.
+    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+
+
+def is_file(address: str) -> bool:
+    system, path = filesystem(address)
+    return bool(system.get_file_info(path).is_file)
+
+
+def list_files(address: str) -> list[File]:
+    """The file itself, or all under a folder but the hidden ones, in order. Empty if absent."""
+    system, path = filesystem(address)
+    scheme = address.removesuffix(path)
+    if (info := system.get_file_info(path)).is_file:
+        return [File(address, info.size, info.mtime_ns)]
+    return sorted(
+        File(scheme + info.path, info.size, info.mtime_ns)
+        for info in system.get_file_info(fs.FileSelector(path, True, recursive=True))
+        if info.is_file and not _is_hidden(info.path.removeprefix(path))
+    )
+
+
+def _is_hidden(path: str) -> bool:
+    return any(part.startswith(".") or part == "__MACOSX" for part in path.split("/"))
+
+
+def open_file(address: str) -> pa.NativeFile:
+    system, path = filesystem(address)
+    return system.open_input_file(path)
+
+
+def read(address: str) -> bytes:
+    with open_file(address) as file:
+        return bytes(file.read())
+
+
+def write(address: str, data: bytes | pa.Buffer) -> None:
+    """A reader sees the whole file or none of it, so a file is its own completion marker."""
+    system, path = filesystem(address)
+    if address.startswith(_S3):  # an object appears only when its upload completes
+        with system.open_output_stream(path, compression=None) as stream:
+            stream.write(data)
+        return
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(target)
+
+
+def read_table(address: str, columns: list[str] | None = None) -> pa.Table:
+    with open_file(address) as file:
+        return pq.ParquetFile(file).read(columns)
+
+
+def write_table(address: str, table: pa.Table, compression: str = "zstd") -> None:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression=compression, use_dictionary=False)
+    write(address, sink.getvalue())
+
+
+def delete_folder(address: str) -> None:
+    system, path = filesystem(address)
+    if system.get_file_info(path).type == fs.FileType.Directory:
+        system.delete_dir(path)

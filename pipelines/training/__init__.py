@@ -1,0 +1,1 @@
+"""Training: a plain PyTorch learner, and Ray Train around it."""

@@ -1,0 +1,102 @@
+"""Runs a job on Ray Train, with data-parallel workers reading Ray Data shards."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+
+import pyarrow as pa
+import ray.data
+from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from raycap.models.errors import RaycapError
+from raycap.pipelines import cluster, storage
+from raycap.pipelines.feature_store import Slice
+from raycap.pipelines.training.job import Epoch, Job
+from raycap.pipelines.training.rendezvous import OneMachineConfig
+from raycap.pipelines.training.worker import train_loop
+
+_MOST_THREADS = 16  # a step's matrices are too small to keep more busy
+_SLICES_PER_READ = 16
+_TIMEOUT_S = 600  # for one worker to wait on the others
+
+
+def plan_workers(
+    workers: int | None, cpus: Sequence[int], gpus: int, batch: int
+) -> tuple[int, int]:
+    """How many workers, and the threads of each, for nodes with these `cpus`."""
+    if workers is None:
+        workers = min(gpus, batch) or 1
+    room, kind = (gpus, "GPUs") if gpus else (sum(cpus), "CPUs")
+    if not 1 <= workers <= min(room, batch):
+        raise RaycapError(
+            f"Can't train with {workers} workers: the cluster has {room} {kind}, and a batch has "
+            f"{batch} images. Ask for 1 to {min(room, batch)}."
+        )
+    fitting = (n for n in range(1, _MOST_THREADS + 1) if sum(c // n for c in cpus) >= workers)
+    return workers, 1 if gpus else max(fitting)
+
+
+def fit(job: Job, workers: int | None) -> Iterator[Epoch]:
+    """Train, or resume, giving each epoch as it ends."""
+    trainer = _trainer(job, workers)
+    done: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            trainer.fit()
+            done.set_result(None)
+        except BaseException as error:  # noqa: BLE001 - raised again below
+            done.set_exception(error)
+
+    # In the main thread `fit` would take over Ctrl-C for good, and end with status 0.
+    threading.Thread(target=run, daemon=True).start()
+    given, running = 0, True
+    while running:
+        running = not wait([done], timeout=1).done
+        for epoch in job.read_history()[given:]:
+            given = epoch.number
+            yield epoch
+    done.result()
+
+
+def _trainer(job: Job, workers: int | None) -> TorchTrainer:
+    cpus, gpus = cluster.node_cpus(), cluster.gpus()
+    images = sum(len(wanted.rows) for wanted in job.train)
+    workers, threads = plan_workers(workers, cpus, gpus, min(job.recipe.batch_size, images))
+    # Workers that reserved every CPU would wait for ever on reads that can't run.
+    resources = {"CPU": 0, "GPU": 1} if gpus else {"CPU": threads - 1 or 0.5}
+    config = OneMachineConfig if len(cpus) == 1 else TorchConfig
+    filesystem, path = storage.filesystem(job.checkpoints)
+    return TorchTrainer(
+        train_loop,
+        train_loop_config={"job": ray.put(job), "threads": threads},
+        datasets={"train": _dataset(job.train)},
+        torch_config=config("nccl" if gpus else "gloo", timeout_s=_TIMEOUT_S),
+        scaling_config=ScalingConfig(
+            num_workers=workers, use_gpu=bool(gpus), resources_per_worker=resources
+        ),
+        run_config=RunConfig(
+            name="train",  # the folder is this run's own, so finding a run there means resuming
+            storage_path=path,
+            storage_filesystem=filesystem,
+            checkpoint_config=CheckpointConfig(num_to_keep=2),
+            failure_config=FailureConfig(max_failures=3),
+            worker_runtime_env={"env_vars": cluster.KEEP_MEMORY},
+        ),
+    )
+
+
+def _dataset(slices: Sequence[Slice]) -> ray.data.Dataset:
+    rows = [wanted._asdict() for wanted in slices]
+    starts = range(0, len(rows), _SLICES_PER_READ)
+    blocks = [pa.Table.from_pylist(rows[n : n + _SLICES_PER_READ]) for n in starts]
+    ray.data.DataContext.get_current().execution_options.preserve_order = True
+    return ray.data.from_arrow(blocks).map_batches(
+        _read, batch_size=None, batch_format="pyarrow", num_cpus=0.25
+    )
+
+
+def _read(slices: pa.Table) -> Iterator[pa.Table]:
+    for fields in slices.to_pylist():
+        yield Slice(**fields).read()
