@@ -1,0 +1,44 @@
+"""The whole pipeline on drawn scenes, under a model name of its own."""
+
+import socket
+from collections.abc import Iterator
+
+import httpx
+
+from raycap.jobs.scenes import write_scenes
+from raycap.pipelines import cluster, settings
+from raycap.pipelines.catalogue import load_model
+from raycap.pipelines.recipes import RECIPES
+from raycap.pipelines.run import run
+from raycap.serve.deployment import HOST, serving
+
+MODEL_NAME = "raycap-demo"
+RECIPE = RECIPES["aicrl"].override(
+    {"decoder.hidden": 128, "decoder.embedding": 64, "epochs": 12, "patience": 12, "batch_size": 16}
+)
+_REQUESTS = 6
+
+
+def demo() -> Iterator[str]:
+    """Gives its report, line by line."""
+    folder = settings.home() / "demo"
+    unseen = write_scenes(folder, train=400, held_out=48)
+    with cluster.connect():
+        result = run(folder, [RECIPE], MODEL_NAME)
+        model = result["models"][RECIPE.name]
+        with serving(load_model(model), _free_port()) as url, httpx.Client(trust_env=False) as http:
+            yield f"\nScenes of kinds that the model never saw, sent to {url}/v1/caption:\n"
+            for path in list(unseen)[:_REQUESTS]:
+                answer = http.post(f"{url}/v1/caption", content=path.read_bytes(), timeout=60)
+                yield f"  drawn:  {unseen[path].captions[0]}"
+                yield f"  answer: {answer.raise_for_status().json()['caption']}\n"
+    scores = result["scores"][RECIPE.name]
+    yield f"On all {len(unseen)}: BLEU-4 {scores['bleu_4']:.1f}.\n"
+    yield "Try next:"
+    yield f"  raycap caption '{path}' --model {model}"
+    yield "  raycap run YOUR_DATA --serve    # a folder in the COCO or Flickr8k layout"
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
