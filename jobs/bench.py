@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from raycap.models.encoders import ENCODERS, load_cnn
+from raycap.models.backbone import Backbone
+from raycap.models.encoders import ENCODERS
 from raycap.models.hardware import Hardware
 from raycap.models.images import SIDE
 from raycap.pipelines.captioning import find_images
@@ -82,7 +83,7 @@ class _Photos(Dataset[Tensor]):
 def _plain_pytorch(photos: Sequence[Path], encoder: str) -> float:
     """The same weights in fp32 on every core, warm, at the best of a few batch sizes."""
     device = Hardware.detect().device
-    cnn = load_cnn(encoder).to(device)
+    cnn = Backbone(encoder).load().to(device)
     statistics = vars(cnn)["pretrained_cfg"]
     data = _Photos(photos, statistics["mean"], statistics["std"])
     rates = []

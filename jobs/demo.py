@@ -14,7 +14,7 @@ from raycap.serve.deployment import HOST, serving
 
 MODEL_NAME = "raycap-demo"
 RECIPE = RECIPES["aicrl"].override(
-    {"decoder.hidden": 128, "decoder.embedding": 64, "epochs": 12, "patience": 12, "batch_size": 16}
+    {"decoder.hidden": 128, "decoder.embedding": 64, "epochs": 6, "batch_size": 16}
 )
 _REQUESTS = 6
 
@@ -24,7 +24,7 @@ def demo() -> Iterator[str]:
     folder = settings.home() / "demo"
     unseen = write_scenes(folder, train=400, held_out=48)
     with cluster.connect():
-        result = run(folder, [RECIPE], MODEL_NAME)
+        result = run([folder], [RECIPE], MODEL_NAME)
         model = result["models"][RECIPE.name]
         with serving(load_model(model), _free_port()) as url, httpx.Client(trust_env=False) as http:
             yield f"\nScenes of kinds that the model never saw, sent to {url}/v1/caption:\n"

@@ -2,6 +2,7 @@
 
 from raycap.models.aicrl import AttentionDecoder, ConditionedDecoder
 from raycap.models.decoder import Decoder, DecoderConfig
+from raycap.models.grounded import GroundedDecoder
 from raycap.models.mgru import MultimodalDecoder
 
 
@@ -13,3 +14,5 @@ def build_decoder(config: DecoderConfig, vocabulary_size: int, vector_size: int)
             return ConditionedDecoder(config, vocabulary_size)
         case "attention":
             return AttentionDecoder(config, vocabulary_size)
+        case "grounded":
+            return GroundedDecoder(config, vocabulary_size, vector_size)

@@ -24,17 +24,19 @@ class Basis:
     def fit(cls, features: Features) -> Self:
         """Both outputs are centred, and their variances average one."""
         regions, vectors = features.grid.flatten(0, 1).float(), features.vector.float()
-        variances, directions = torch.linalg.eigh(regions.T.cov().double())  # smallest first
+        variances, directions = torch.linalg.eigh(regions.T.cov())  # smallest first
         scale = variances[-COMPONENTS:].mean().clamp(min=1e-12).rsqrt()
-        components = (directions[:, -COMPONENTS:].flip(1) * scale).float().contiguous()
+        components = (directions[:, -COMPONENTS:].flip(1) * scale).contiguous()
         vector_scale = vectors.var(0, correction=0).mean().clamp(min=1e-12).rsqrt()
         return cls(regions.mean(0), components, vectors.mean(0), vector_scale)
 
+    def project(self, features: Features) -> Features:
+        grid = (features.grid.float() - self.grid_mean) @ self.components
+        return Features(grid, (features.vector.float() - self.vector_mean) * self.vector_scale)
+
     def reduce(self, features: Features) -> Features:
         """Rounded as for storage, so that a decoder sees the same numbers live as in training."""
-        grid = (features.grid.float() - self.grid_mean) @ self.components
-        vector = (features.vector.float() - self.vector_mean) * self.vector_scale
-        return Features(grid, vector).to(grid.device, STORED)
+        return self.project(features).to(features.grid.device, STORED)
 
     def to(self, device: torch.device) -> "Basis":
         return Basis(**{name: tensor.to(device) for name, tensor in self.tensors().items()})

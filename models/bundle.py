@@ -1,58 +1,72 @@
 """A trained model on disk: safetensors and JSON, never pickle. See docs/formats.md."""
 
 import json
-import shutil
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from raycap.models.architectures import build_decoder
+from raycap.models.backbone import Backbone
 from raycap.models.basis import Basis
 from raycap.models.decoder import Decoder, DecoderConfig
-from raycap.models.encoders import ENCODERS, fetch_weights
+from raycap.models.decoding import Decoding
+from raycap.models.encoders import ENCODERS
 from raycap.models.errors import RaycapError
-from raycap.models.images import PREPROCESSING
-from raycap.models.search import Decoding
+from raycap.models.seen import Seen
 from raycap.models.vocabulary import Vocabulary
 
 FORMAT = 1
+STARTER = Path(__file__).parent / "starter"
 _DESCRIPTION = "bundle.json"
 _ENCODER = "encoder.safetensors"
 
 
 @dataclass(frozen=True)
 class Bundle:
-    encoder: str
+    backbone: Backbone
     basis: Basis
     vocabulary: Vocabulary
-    config: DecoderConfig
     decoder: Decoder
     decoding: Decoding
-    trained_on: frozenset[str]  # the training images' digests, which no score may include
-    encoder_weights: Path | None = None  # where an exported bundle keeps them
+    seen: Seen = field(default_factory=Seen)
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # the settings that trained it
+    curves: Sequence[Mapping[str, float]] = ()  # each epoch's metrics
 
-    def with_beam(self, beam: int | None) -> Self:
-        return self if beam is None else replace(self, decoding=replace(self.decoding, beam=beam))
+    @property
+    def parameters(self) -> int:
+        return sum(tensor.numel() for tensor in self.decoder.parameters())
+
+    def decoded_with(self, **options: Any) -> Self:
+        """The same model with other `Decoding` options. One that is None stays the model's own."""
+        given = {name: value for name, value in options.items() if value is not None}
+        return replace(self, decoding=replace(self.decoding, **given))
 
     def save(self, folder: Path, with_encoder: bool = False) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        save_file(self.decoder.state_dict(), folder / "decoder.safetensors")
+        # Half the size, and still finer than the bf16 that it was trained in.
+        weights = {name: tensor.half() for name, tensor in self.decoder.state_dict().items()}
+        save_file(weights, folder / "decoder.safetensors")
         save_file(self.basis.tensors(), folder / "basis.safetensors")
-        if with_encoder:
-            shutil.copyfile(self.encoder_weights or fetch_weights(self.encoder), folder / _ENCODER)
-        (folder / "trained_on.json").write_text(json.dumps(sorted(self.trained_on)))
+        save_file({"hashes": torch.from_numpy(self.seen.hashes)}, folder / "seen.safetensors")
+        if with_encoder or self.backbone.trained:
+            self.backbone.save(folder / _ENCODER)
         description = {
             "format": FORMAT,
-            "encoder": describe_encoder(self.encoder),
-            "decoder": asdict(self.config),
+            "encoder": self.backbone.identity,
+            "encoder_trained": bool(self.backbone.trained),
+            "decoder": asdict(self.decoder.config),
             "decoding": asdict(self.decoding),
+            "recipe": self.recipe,
+            "curves": self.curves,
             "vocabulary": asdict(self.vocabulary),
         }
         # Last, so that a folder which has it is complete.
-        (folder / _DESCRIPTION).write_text(json.dumps(description, indent=1))
+        (folder / _DESCRIPTION).write_text(json.dumps(description))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -74,35 +88,32 @@ class Bundle:
                 f"{folder} is a bundle of format {description['format']}, and this raycap reads "
                 f"format {FORMAT}. Upgrade raycap."
             )
-        encoder = description["encoder"]["name"]
-        if encoder not in ENCODERS or description["encoder"] != describe_encoder(encoder):
-            raise RaycapError(
-                f"{folder} was trained with other {encoder} weights or preprocessing than this "
-                "raycap has. Use the raycap that trained it."
-            )
         basis = Basis(**load_file(folder / "basis.safetensors"))
         vocabulary = Vocabulary(**description["vocabulary"])
         config = DecoderConfig(**description["decoder"])
         decoder = build_decoder(config, len(vocabulary), len(basis.vector_mean))
         decoder.load_state_dict(load_file(folder / "decoder.safetensors"))
         return cls(
-            encoder,
+            _read_backbone(folder, description["encoder"], description["encoder_trained"]),
             basis,
             vocabulary,
-            config,
             decoder.eval(),
             Decoding(**description["decoding"]),
-            frozenset(json.loads((folder / "trained_on.json").read_bytes())),
-            folder / _ENCODER if (folder / _ENCODER).exists() else None,
+            Seen(load_file(folder / "seen.safetensors")["hashes"].numpy().copy()),
+            description["recipe"],
+            description["curves"],
         )
 
 
-def describe_encoder(name: str) -> dict[str, str]:
-    """All that an image's features depend on, before the basis."""
-    spec = ENCODERS[name]
-    return {
-        "name": name,
-        "hub_id": spec.hub_id,
-        "sha256": spec.sha256,
-        "preprocessing": PREPROCESSING,
-    }
+def _read_backbone(folder: Path, identity: Mapping[str, str], trained: bool) -> Backbone:
+    name, weights = identity["name"], folder / _ENCODER
+    if trained:
+        backbone = Backbone(name, trained=weights.read_bytes())
+    else:
+        backbone = Backbone(name, copy=weights if weights.exists() else None)
+    if name not in ENCODERS or backbone.identity != identity:
+        raise RaycapError(
+            f"{folder} was trained with other {name} weights or preprocessing than are at hand. "
+            "Copy it again, or use the raycap that trained it."
+        )
+    return backbone

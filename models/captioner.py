@@ -2,27 +2,29 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 
-from raycap.models.bundle import Bundle
-from raycap.models.encoders import Encoder, Features, load_cnn
+from raycap.models.bundle import STARTER, Bundle
+from raycap.models.encoders import Encoder, Features
 from raycap.models.errors import ImageError
 from raycap.models.hardware import Hardware
 from raycap.models.images import Pixels, try_decode
-from raycap.models.search import beam_search
+from raycap.models.search import search
 
-_BATCH = 128  # images searched together
+BATCH = 128  # images searched together
 
 
 @dataclass(frozen=True)
 class Caption:
     text: str
     score: float  # its log-probability under the length penalty: at most 0, and higher is surer
+    alternatives: Sequence["Caption"] = ()  # the next best, up to `Decoding.top` in all
 
 
 class FeatureCaptioner:
@@ -32,11 +34,19 @@ class FeatureCaptioner:
         self.bundle, self.hardware = bundle, hardware
         self.decoder = deepcopy(bundle.decoder).to(hardware.device, hardware.dtype).eval()
 
+    @torch.inference_mode()
     def __call__(self, features: Features) -> list[Caption]:
         features = features.to(self.hardware.device, self.hardware.dtype)
-        best = beam_search(self.decoder, features, self.bundle.decoding)
-        texts = map(self.bundle.vocabulary.decode, best.tokens.tolist())
-        return list(map(Caption, texts, best.scores.tolist()))
+        found = search(self.decoder, features, self.bundle.decoding)
+        return list(map(self._caption, found.tokens.tolist(), found.scores.tolist()))
+
+    def _caption(self, sentences: list[list[int]], scores: list[float]) -> Caption:
+        distinct: dict[str, Caption] = {}
+        for text, score in zip(map(self.bundle.vocabulary.decode, sentences), scores, strict=True):
+            if score > -inf or not distinct:
+                distinct.setdefault(text, Caption(text, score))
+        best, *others = list(distinct.values())[: self.bundle.decoding.top]
+        return replace(best, alternatives=tuple(others))
 
 
 class Captioner:
@@ -46,15 +56,15 @@ class Captioner:
         self.caption_features = FeatureCaptioner(bundle, encoder.hardware)
 
     @classmethod
-    def load(cls, model: Bundle | Path | str, hardware: Hardware | None = None) -> Self:
+    def load(cls, model: Bundle | Path | str = STARTER, hardware: Hardware | None = None) -> Self:
         """From a bundle or its folder, on the best hardware at hand."""
         bundle = model if isinstance(model, Bundle) else Bundle.load(Path(model))
-        cnn = load_cnn(bundle.encoder, bundle.encoder_weights)
-        return cls(bundle, Encoder(bundle.encoder, cnn, hardware or Hardware.detect()))
+        backbone = bundle.backbone
+        return cls(bundle, Encoder(backbone.name, backbone.load(), hardware or Hardware.detect()))
 
     def caption(self, files: Sequence[bytes]) -> list[Caption | ImageError]:
         """For each file's content, its caption or the reason that it has none."""
-        batches = (files[start : start + _BATCH] for start in range(0, len(files), _BATCH))
+        batches = (files[start : start + BATCH] for start in range(0, len(files), BATCH))
         return [r for batch in batches for r in self.caption_decoded(list(map(try_decode, batch)))]
 
     def caption_decoded(self, images: Sequence[Pixels | ImageError]) -> list[Caption | ImageError]:
@@ -68,7 +78,11 @@ class Captioner:
         return self.caption_features(self.basis.reduce(features))
 
 
-def as_row(result: Caption | ImageError) -> dict[str, str | float | None]:
+def as_row(result: Caption | ImageError, alternatives: bool = False) -> dict[str, Any]:
+    row: dict[str, Any]
     if isinstance(result, ImageError):
-        return {"caption": None, "score": None, "error": str(result)}
-    return {"caption": result.text, "score": result.score, "error": None}
+        row, others = {"caption": None, "score": None, "error": str(result)}, []
+    else:
+        row = {"caption": result.text, "score": result.score, "error": None}
+        others = [{"caption": other.text, "score": other.score} for other in result.alternatives]
+    return row | {"alternatives": others} if alternatives else row

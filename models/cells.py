@@ -9,6 +9,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from raycap.models.dropout import Dropout
+
 State = list[Tensor]  # each [rows, ...]
 
 
@@ -28,6 +30,9 @@ class GRU(nn.Module):
         self.W = nn.Linear(inputs, 3 * hidden)
         self.U_rz, self.U_h = _recurrent(hidden, 2), _recurrent(hidden, 1)
 
+    def retain(self, bias: float) -> None:
+        self.W.bias.data.view(3, -1)[1] = -bias  # z
+
     def forward(self, xW: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
         xW_rz, xW_h = xW.split(2 * self.state_size, -1)
         r, z = torch.sigmoid(xW_rz + self.U_rz(h)).chunk(2, -1)
@@ -44,6 +49,9 @@ class InputOnlyGRU(nn.Module):
         self.state_size = hidden
         self.W = nn.Linear(inputs, 2 * hidden)
 
+    def retain(self, bias: float) -> None:
+        self.W.bias.data.view(2, -1)[0] = -bias  # z
+
     def forward(self, xW: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
         z, candidate = xW.chunk(2, -1)
         h = h + z.sigmoid() * (candidate.tanh() - h)
@@ -57,6 +65,9 @@ class LSTM(nn.Module):
         super().__init__()
         self.state_size = 2 * hidden
         self.W, self.U = nn.Linear(inputs, 4 * hidden), _recurrent(hidden, 4)
+
+    def retain(self, bias: float) -> None:
+        self.W.bias.data.view(4, -1)[1] = bias  # f
 
     def forward(self, xW: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         h, c = state.chunk(2, -1)
@@ -86,8 +97,10 @@ class Stack(nn.Module):
         ]
         for n, cell in enumerate(self.cells, 1):
             self.add_module(f"layer{n}", cell)
+        for cell in self.cells[1:]:
+            cell.W.weight.data *= 3  # its input is a cell's output, which starts out faint
         self.feedback = layers == "gru-feedback"
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.gate_size = self.cells[0].W.out_features
 
     def project(self, x: Tensor) -> Tensor:

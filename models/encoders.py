@@ -1,21 +1,16 @@
 """The pretrained CNNs, frozen and rewritten for inference."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from raycap.models.errors import RaycapError
-from raycap.models.hardware import CPU_FP32, Hardware
-from raycap.models.winograd import WinogradConv
+from raycap.models.fusion import optimise
+from raycap.models.hardware import Hardware
+from raycap.models.hub import HubFile
 
 REGIONS = 7 * 7
 
@@ -56,112 +51,71 @@ def _joint_vector(cnn: Any, maps: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    hub_id: str
-    sha256: str
+    weights: HubFile
     pool: Callable[[Any, Tensor], Tensor]
+    last_stage: tuple[str, ...]  # how its weights' names begin
 
 
 ENCODERS = {
     "vgg16": EncoderSpec(
-        "timm/vgg16.tv_in1k",
-        "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+        HubFile(
+            "timm/vgg16.tv_in1k", "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8"
+        ),
         _fc7,
+        ("features.24.", "features.26.", "features.28."),
     ),
     "resnet50": EncoderSpec(
-        "timm/resnet50.a1_in1k",
-        "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+        HubFile(
+            "timm/resnet50.a1_in1k",
+            "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+        ),
         _mean,
+        ("layer4.",),
     ),
     "clip-resnet50": EncoderSpec(
-        "timm/resnet50_clip.openai",
-        "95feb653fcddf239530c87f2b26bf5306fd7c3c20d8a1818d4e826099f12d677",
+        HubFile(
+            "timm/resnet50_clip.openai",
+            "95feb653fcddf239530c87f2b26bf5306fd7c3c20d8a1818d4e826099f12d677",
+        ),
         _joint_vector,
+        ("stages.3.",),
     ),
 }
 
 
-def fetch_weights(name: str) -> Path:
-    """The encoder's weights in the hub's cache. The hub is only called if they aren't there."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    hub_id = ENCODERS[name].hub_id
-    if isinstance(cached := try_to_load_from_cache(hub_id, "model.safetensors"), str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(hub_id, "model.safetensors"))
-    except OSError as error:
-        raise RaycapError(
-            f"Can't download {hub_id} from the model hub ({type(error).__name__}). "
-            "Check the network, or point HF_HOME at a cache that holds it."
-        ) from error
-
-
-def load_cnn(name: str, weights: Path | None = None) -> nn.Module:
-    """The network as timm defines it, with pretrained weights from a file or else the hub."""
-    spec = ENCODERS[name]
-    weights = weights or fetch_weights(name)
-    with weights.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != spec.sha256:
-            raise RaycapError(
-                f"{weights} does not hold the weights of {spec.hub_id}: its checksum differs. "
-                "Delete it, and they will be downloaded again."
-            )
-    with torch.device("meta"):  # skips a random initialisation that would take seconds
-        cnn = random_cnn(name)
-    cnn.load_state_dict(load_file(weights), assign=True)
-    return cnn
-
-
 def random_cnn(name: str) -> nn.Module:
-    """The same network untrained, for checks and timings where there is no network."""
+    """The network untrained, for checks and timings where there is no network."""
     import timm  # takes seconds, and most importers of this module never build a CNN
 
-    cnn: nn.Module = timm.create_model(ENCODERS[name].hub_id.removeprefix("timm/"))
+    cnn: nn.Module = timm.create_model(ENCODERS[name].weights.hub_id.removeprefix("timm/"))
     return cnn.eval()
+
+
+def normalise(cnn: Any, pixels: Tensor) -> Tensor:
+    """[images, SIDE, SIDE, 3] of uint8 → [images, 3, SIDE, SIDE], still channels-last in memory."""
+    x = pixels.float()
+    mean, std = (255 * x.new_tensor(cnn.pretrained_cfg[key]) for key in ("mean", "std"))
+    # Row by row, because broadcasting over three channels at a time can't be vectorised.
+    x.flatten(2).sub_(mean.repeat(x.shape[2])).div_(std.repeat(x.shape[2]))
+    return x.permute(0, 3, 1, 2)
+
+
+def pool(name: str, cnn: nn.Module, maps: Tensor) -> Features:
+    return Features(maps.flatten(2).mT, ENCODERS[name].pool(cnn, maps))
 
 
 class Encoder:
     """Pixels to features. It takes over `cnn`, and rewrites it for `hardware`."""
 
     def __init__(self, name: str, cnn: nn.Module, hardware: Hardware) -> None:
-        self.hardware, self.pool = hardware, ENCODERS[name].pool
+        self.name, self.cnn, self.hardware = name, cnn.requires_grad_(False), hardware
+        self.feature_maps = optimise(cnn, hardware)
         # A GPU wants large batches. A CPU is fastest when the activations stay in its cache.
-        self.batch_size = 128 if hardware.device.type == "cuda" else 8
-        self.cnn: Any = cnn.requires_grad_(False)
-        _fold_batch_norms(cnn)
-        cnn.to(hardware.device, hardware.dtype)
-        _choose_convolutions(cnn, winograd=hardware == CPU_FP32)
-        self.mean, self.std = (
-            255 * torch.tensor(self.cnn.pretrained_cfg[key], device=hardware.device)
-            for key in ("mean", "std")
-        )
+        on_gpu = hardware.device.type == "cuda"
+        self.batch_size = 128 if on_gpu else min(2 * torch.get_num_threads(), 8)
 
     @torch.inference_mode()
     def __call__(self, pixels: Tensor) -> Features:
-        """pixels: [images, SIDE, SIDE, 3], uint8."""
-        grids, vectors = [], []
-        for batch in pixels.split(self.batch_size):
-            x = (batch.to(self.hardware.device) - self.mean) / self.std
-            maps = self.cnn.forward_features(x.to(self.hardware.dtype).permute(0, 3, 1, 2))
-            grids.append(maps.flatten(2).mT)
-            vectors.append(self.pool(self.cnn, maps))
-        return Features(torch.cat(grids), torch.cat(vectors))
-
-
-def _fold_batch_norms(cnn: nn.Module) -> None:
-    for parent in list(cnn.modules()):
-        for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
-            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, first, fuse_conv_bn_eval(conv, norm))
-                # Some of timm's norms carry their activation.
-                setattr(parent, second, getattr(norm, "act", nn.Identity()))
-
-
-def _choose_convolutions(cnn: nn.Module, winograd: bool) -> None:
-    for path, conv in list(cnn.named_modules()):
-        if not isinstance(conv, nn.Conv2d) or path.startswith("pre_logits"):
-            continue
-        if winograd and WinogradConv.suits(conv):
-            cnn.set_submodule(path, WinogradConv(conv))
-        else:
-            conv.weight.data = conv.weight.data.contiguous(memory_format=torch.channels_last)
+        batches = pixels.to(self.hardware.device).split(self.batch_size)
+        inputs = (normalise(self.cnn, batch).to(self.hardware.dtype) for batch in batches)
+        return pool(self.name, self.cnn, torch.cat(list(map(self.feature_maps, inputs))))

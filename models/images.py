@@ -33,6 +33,17 @@ def check_size(size: int) -> None:
 
 def decode(data: bytes) -> Pixels:
     """The whole picture as a viewer shows it, squashed to [SIDE, SIDE, 3] without cropping."""
+    return np.asarray(_open(data).resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3))
+
+
+def thumbnail(data: bytes, side: int = 320) -> Image.Image:
+    """The same picture for people to look at, in its own proportions."""
+    image = _open(data)
+    image.thumbnail((side, side))
+    return image
+
+
+def _open(data: bytes) -> Image.Image:
     check_size(len(data))
     if not data:
         raise ImageError("the file is empty")
@@ -42,8 +53,8 @@ def decode(data: bytes) -> Pixels:
             raise Image.DecompressionBombError
         image.draft(None, (SIDE, SIDE))  # a JPEG then skips the detail that resizing would drop
         ImageOps.exif_transpose(image, in_place=True)
-        resized = _as_rgb(image).resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
-        return np.asarray(resized)
+        image.load()
+        return _as_rgb(image)
     except Image.DecompressionBombError:
         raise ImageTooLargeError(_TOO_MANY_PIXELS) from None
     except UnidentifiedImageError:

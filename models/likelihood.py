@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raycap.models.decoder import Decoder, Rows
+from raycap.models.deferred import DeferredGradients
 from raycap.models.encoders import Features
 from raycap.models.vocabulary import PAD, START
 
@@ -26,14 +27,18 @@ def caption_losses(
     context, state = decoder.start(features)
     state = [part[order // width] for part in state]
     outputs = []
-    for word in decoder.read(inputs[real]).split(real.sum(1).tolist()):
-        rows = Rows(order[: len(word)], width)
-        output, state = decoder.step(word, [part[: len(word)] for part in state], context, rows)
-        outputs.append(output)
+    words = decoder.read(inputs[real]).split(real.sum(1).tolist())
+    with DeferredGradients():
+        for word in words:
+            rows = Rows(order[: len(word)], width)
+            output, state = decoder.step(word, [part[: len(word)] for part in state], context, rows)
+            outputs.append(output)
 
-    logits = decoder.logits(torch.cat(outputs))
+    places = order.expand_as(real)[real]
+    logits = decoder.logits(torch.cat(outputs), context, places // width)
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     losses = F.cross_entropy(
         logits, targets[real], label_smoothing=label_smoothing, reduction="none"
     )
-    totals = losses.new_zeros(images * width).index_add(0, order.expand_as(real)[real], losses)
+    totals = losses.new_zeros(images * width).index_add(0, places, losses)
     return totals.view(images, width)

@@ -1,6 +1,5 @@
-"""Batched beam search, for every decoder. A width of one is greedy decoding."""
+"""Batched beam search and sampling, for every decoder. A beam of one is greedy decoding."""
 
-from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
@@ -8,73 +7,93 @@ import torch
 from torch import Tensor
 
 from raycap.models.decoder import Decoder, Rows
+from raycap.models.decoding import Decoding
 from raycap.models.encoders import Features
-from raycap.models.errors import RaycapError
-from raycap.models.vocabulary import END, PAD, START, UNKNOWN
-
-MAX_BEAM = 32
+from raycap.models.vocabulary import END, PAD, START
 
 
-@dataclass(frozen=True)
-class Decoding:
-    beam: int = 3
-    length_penalty: float = 0.7  # a caption scores log p / tokens ** length_penalty
-    max_words: int = 40  # a caption that hasn't ended by then is cut
+class Found(NamedTuple):
+    """Each image's sentences, best first. A place that none could fill scores -inf."""
 
-    def __post_init__(self) -> None:
-        if not 1 <= self.beam <= MAX_BEAM:
-            raise RaycapError(f"The beam width must be from 1 to {MAX_BEAM}, not {self.beam}.")
-        if self.max_words < 1:
-            raise RaycapError("decoding.max_words must be at least 1.")
+    tokens: Tensor  # [images, width, length], each closed by END and filled out with PAD
+    scores: Tensor  # [images, width]
 
 
-class Best(NamedTuple):
-    tokens: Tensor  # [images, length], filled out with PAD
-    scores: Tensor  # [images]
+@torch.no_grad()
+def search(decoder: Decoder, features: Features, decoding: Decoding) -> Found:
+    images, width, device = len(features.grid), decoding.width, features.grid.device
+    places = torch.arange(images * width, device=device)
 
-
-@torch.inference_mode()
-def beam_search(decoder: Decoder, features: Features, decoding: Decoding) -> Best:
-    images, width, device = len(features.grid), decoding.beam, features.grid.device
-    first_place = torch.arange(images, device=device)[:, None] * width
-
-    # One beam per place. Those not yet in use are impossible; those that ended keep their place.
-    log_p = torch.full((images, width), -inf, device=device)
-    log_p[:, 0] = 0
-    tokens = torch.full((images * width, 1), START, device=device)
-    rows = Rows(first_place[:, 0], width)
+    # A sentence per place. Beams start as one, so the other places are impossible for now.
+    tokens = torch.full((len(places), 1), START, device=device)
+    log_p = torch.zeros(len(places), device=device)
+    if not decoding.temperature:
+        log_p[places % width > 0] = -inf
+    log_p_if_ended = log_p.new_empty(len(places), 0)  # at each length so far
+    rows = Rows(places[log_p == 0], width)
     context, state = decoder.start(features)
+    state = [part[rows.images] for part in state]
 
-    for words in range(decoding.max_words):
+    while len(rows.places):
         output, state = decoder.step(decoder.read(tokens[rows.places, -1]), state, context, rows)
-        next_log_p = decoder.logits(output).float().log_softmax(-1)
-        next_log_p[:, [PAD, START, UNKNOWN] if words else [PAD, START, UNKNOWN, END]] = -inf
+        next_log_p = decoder.logits(output, context, rows.images).float().log_softmax(-1)
+        decoding.restrict(next_log_p, tokens[rows.places, 1:])
+        ended = log_p + _by_place(next_log_p[:, END], rows, len(places), -inf)
 
-        # A beam offers its best few words. One that has ended offers PAD, at no cost.
-        best = next_log_p.topk(min(width, next_log_p.shape[1]))
-        offers = torch.full((images * width, best.values.shape[1]), PAD, device=device)
-        gains = torch.full_like(offers, -inf, dtype=log_p.dtype)
-        gains[:, 0] = 0
-        offers[rows.places], gains[rows.places] = best.indices, best.values
+        if decoding.temperature:
+            parents, token, log_p = places, *_draw(next_log_p, log_p, rows, decoding.temperature)
+        else:
+            parents, token, log_p = _keep_best(next_log_p, log_p, rows)
+        tokens = torch.cat([tokens, token[:, None]], 1)
+        tokens[:, :-1] = tokens[parents, :-1]
+        log_p_if_ended = torch.cat([log_p_if_ended, ended[:, None]], 1)[parents]
 
-        log_p, chosen = (log_p.view(-1, 1) + gains).view(images, -1).topk(width)
-        parents = (first_place + chosen // offers.shape[1]).flatten()
-        token = offers.view(images, -1).gather(1, chosen).flatten()
-        tokens = torch.cat([tokens[parents], token[:, None]], 1)
-
-        going = ((token != END) & (token != PAD) & log_p.flatten().isfinite()).nonzero()[:, 0]
-        if not len(going):
-            break
-        parent_rows = torch.searchsorted(rows.places.contiguous(), parents[going])
+        going = places[(token != END) & (token != PAD) & log_p.isfinite()]
+        parent_rows = torch.searchsorted(rows.places, parents[going])
         state, rows = [part[parent_rows] for part in state], Rows(going, width)
 
-    return _winners(tokens[:, 1:].view(images, width, -1), log_p, decoding.length_penalty)
+    tokens, scores = _finish(tokens[:, 1:], log_p_if_ended, decoding)
+    scores, order = scores.where(log_p.isfinite(), -inf).view(images, width).sort(1, True)
+    return Found(tokens.view(images, width, -1).take_along_dim(order[..., None], 1), scores)
 
 
-def _winners(tokens: Tensor, log_p: Tensor, length_penalty: float) -> Best:
-    """Each image's best beam that ended, or its best of all if none did."""
-    scores = log_p / (tokens != PAD).sum(2).clamp(min=1) ** length_penalty
-    ended = (tokens == END).any(2) & log_p.isfinite()
-    cut_short = ~ended & ended.any(1, keepdim=True)
-    scores, winners = scores.masked_fill(cut_short, -inf).max(1)
-    return Best(tokens[torch.arange(len(tokens)), winners], scores)
+def _by_place(values: Tensor, rows: Rows, places: int, otherwise: float) -> Tensor:
+    table = values.new_full((places, *values.shape[1:]), otherwise)
+    return table.index_copy_(0, rows.places, values)
+
+
+def _keep_best(next_log_p: Tensor, log_p: Tensor, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+    """Each place's parent, token and log p. A beam offers its best few words; one that has ended
+    offers PAD, once and at no cost."""
+    count = min(rows.width, next_log_p.shape[1])
+    best = next_log_p.topk(count)
+    offers = _by_place(best.indices, rows, len(log_p), PAD)
+    gains = _by_place(best.values, rows, len(log_p), -inf)
+    gains[:, 0] = _by_place(best.values[:, 0], rows, len(log_p), 0)
+
+    totals = (log_p[:, None] + gains).view(-1, rows.width * count)
+    log_p, chosen = totals.topk(rows.width)
+    chosen += torch.arange(len(totals), device=chosen.device)[:, None] * totals.shape[1]
+    return chosen.flatten() // count, offers.take(chosen).flatten(), log_p.flatten()
+
+
+def _draw(
+    next_log_p: Tensor, log_p: Tensor, rows: Rows, temperature: float
+) -> tuple[Tensor, Tensor]:
+    """Each place's token and log p. `torch.multinomial` would draw a number for every word."""
+    weights = ((next_log_p - next_log_p.amax(1, True)) / max(temperature, 1e-6)).exp()
+    bounds = weights.cumsum(1)
+    draws = bounds[:, -1:] * (1 - torch.rand_like(bounds[:, -1:]))  # above 0, the weight of PAD
+    token = torch.searchsorted(bounds, draws)
+    gain = _by_place(next_log_p.gather(1, token)[:, 0], rows, len(log_p), 0)
+    return _by_place(token[:, 0], rows, len(log_p), PAD), log_p + gain
+
+
+def _finish(tokens: Tensor, log_p_if_ended: Tensor, decoding: Decoding) -> tuple[Tensor, Tensor]:
+    """Tokens and scores. A sentence that ran into the limit ends wherever it scores best, which
+    is after a whole phrase rather than after "with a"."""
+    position = torch.arange(tokens.shape[1], device=tokens.device)
+    scores = log_p_if_ended / (position + 1) ** decoding.length_penalty
+    end = (tokens == END).int().argmax(1, keepdim=True)
+    end = torch.where(end == decoding.max_words, scores.argmax(1, keepdim=True), end)
+    return tokens.where(position < end, PAD).scatter(1, end, END), scores.gather(1, end)[:, 0]

@@ -31,12 +31,13 @@ def find_images(inputs: Iterable[str]) -> list[File]:
 
 def caption_files(captioner: Captioner, files: Sequence[File]) -> Iterator[dict[str, Any]]:
     """A row for each file, in order: image, caption, score and error."""
+    alternatives = captioner.bundle.decoding.top > 1
     with ThreadPoolExecutor(8) as pool:
         for start in range(0, len(files), _BATCH):
             batch = files[start : start + _BATCH]
             results = captioner.caption_decoded(list(pool.map(_load, batch)))
             for file, result in zip(batch, results, strict=True):
-                yield {"image": file.address, **as_row(result)}
+                yield {"image": file.address, **as_row(result, alternatives)}
 
 
 def _load(file: File) -> Pixels | ImageError:

@@ -2,37 +2,63 @@
 
 import logging
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from raycap.models.bundle import Bundle
+from raycap.models.bundle import STARTER, Bundle
 from raycap.models.errors import RaycapError
 from raycap.pipelines import settings
+from raycap.pipelines.fingerprint import digest
 
 log = logging.getLogger(__name__)
 
 
 class Model(NamedTuple):
-    name: str  # a version's address, never an alias, or a bundle's folder
+    name: str  # a version's address, never an alias; a bundle's folder; or "starter"
     bundle: Bundle
+
+    @property
+    def digest(self) -> str:
+        """Of its weights, since a folder's name may come to mean others."""
+        weights = self.bundle.decoder.state_dict().values()
+        return digest(b"".join(tensor.numpy().tobytes() for tensor in weights))
 
 
 def load_model(
-    model: str | None = None, model_name: str = settings.MODEL_NAME, beam: int | None = None
+    model: str | None = None, model_name: str = settings.MODEL_NAME, **decoding: Any
 ) -> Model:
-    """models:/NAME@ALIAS, models:/NAME/VERSION or a folder. By default, `model_name`'s champion."""
-    model = model or f"models:/{model_name}@champion"
-    if not model.startswith("models:"):
-        return Model(model, Bundle.load(Path(model).expanduser().absolute()).with_beam(beam))
-    from raycap.pipelines import registry  # importing MLflow takes seconds that a folder can skip
+    """models:/NAME@ALIAS, models:/NAME/VERSION, a bundle's folder or "starter". By default, the
+    champion. `decoding` overrides the model's own `Decoding`."""
+    model = model or _default(model_name)
+    if model.startswith("models:"):
+        from raycap.pipelines import registry  # importing MLflow takes seconds that others can skip
 
-    version = registry.resolve(model)
-    if str(version) != model:
-        log.info("Using %s, which is %s.", model, version)
-    return Model(str(version), version.bundle().with_beam(beam))
+        version = registry.resolve(model)
+        if str(version) != model:
+            log.info("Using %s, which is %s.", model, version)
+        model, bundle = str(version), version.bundle()
+    else:
+        bundle = Bundle.load(STARTER if model == "starter" else Path(model).expanduser().absolute())
+    return Model(model, bundle.decoded_with(**decoding))
 
 
-def export(bundle: Bundle, folder: Path) -> None:
-    """Write a bundle that holds its encoder too, and so needs no registry and no network."""
+def _default(model_name: str) -> str:
+    # Whoever names a model means that one, so its absence is an error.
+    if model_name != settings.MODEL_NAME or _has_champion(model_name):
+        return f"models:/{model_name}@champion"
+    log.info("Using the starter model, as there is no champion yet.")
+    return "starter"
+
+
+def _has_champion(model_name: str) -> bool:
+    if not settings.has_tracking():
+        return False
+    from raycap.pipelines import registry
+
+    return registry.champion(model_name) is not None
+
+
+def export(bundle: Bundle, folder: Path, with_encoder: bool = True) -> None:
+    """With its encoder, a bundle needs no registry and no network."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise RaycapError(f"{folder} already exists. Name a new or empty folder.")
-    bundle.save(folder, with_encoder=True)
+    bundle.save(folder, with_encoder)

@@ -8,19 +8,14 @@ from raycap.models.bundle import Bundle
 from raycap.models.errors import RaycapError
 from raycap.pipelines import registry, settings
 from raycap.pipelines.data.manifest import Example, data_fingerprint
-from raycap.pipelines.evaluation import FEWEST_IMAGES, caption_examples
-from raycap.pipelines.metrics import cider
-from raycap.pipelines.registry import Version
+from raycap.pipelines.evaluation.evaluate import caption_examples, unseen_by
+from raycap.pipelines.evaluation.metrics import FEWEST_IMAGES, cider
+from raycap.pipelines.registry import CHAMPION, Version, champion
 from raycap.pipelines.tracking import client
 
 log = logging.getLogger(__name__)
 
-ALIAS = "champion"
 _MOST_REMEMBERED = 200  # former champions: MLflow limits a tag's length
-
-
-def champion(name: str) -> Version | None:
-    return registry.aliased(name, ALIAS)
 
 
 def challenge(version: Version, validation: Sequence[Example]) -> None:
@@ -39,8 +34,7 @@ def challenge(version: Version, validation: Sequence[Example]) -> None:
 
 def _beats(version: Version, holder: Version, validation: Sequence[Example]) -> bool:
     new, old = version.bundle(), holder.bundle()
-    seen = new.trained_on | old.trained_on
-    unseen = [example for example in validation if example.digest not in seen]
+    unseen = unseen_by([new, old], validation)
     if len(unseen) < FEWEST_IMAGES:
         log.warning(
             f"{holder} stays champion: it trained on these validation images, so they can't "
@@ -60,7 +54,9 @@ def _score(version: Version, bundle: Bundle, examples: Sequence[Example]) -> flo
     tag = f"val_cider.{data_fingerprint(examples)}"
     if tag in version.tags:
         return float(version.tags[tag])
-    score = cider(*caption_examples(bundle, examples))
+    captions = caption_examples(bundle, examples)
+    readable = [example for example in examples if example.digest in captions]
+    score = cider([captions[e.digest] for e in readable], [e.captions for e in readable])
     version.set_tag(tag, score)
     return score
 
@@ -95,7 +91,7 @@ def _crown(version: Version, holder: Version | None) -> None:
 
 
 def _set_alias(version: Version) -> None:
-    client().set_registered_model_alias(version.name, ALIAS, str(version.number))
+    client().set_registered_model_alias(version.name, CHAMPION, str(version.number))
     log.info("%s is now the champion.", version)
 
 

@@ -1,60 +1,63 @@
 """Ray Data streams images from storage through a pool of CNN actors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from math import ceil
 
 import pyarrow as pa
 import ray.data
-import torch
 
-from raycap.models.encoders import Encoder, fetch_weights, load_cnn
+from raycap.models.backbone import Backbone
+from raycap.models.encoders import Encoder
 from raycap.models.hardware import Hardware
-from raycap.models.images import SIDE
 from raycap.pipelines import cluster
+from raycap.pipelines.columns import pixels_of, with_features
 from raycap.pipelines.data.manifest import Example
-from raycap.pipelines.feature_store import FeatureStore, to_columns
+from raycap.pipelines.feature_store import FeatureStore
 from raycap.pipelines.loading import decode_images, read_images
 
+FindStore = Callable[[], FeatureStore | None]
+
 # Images in a task, and so in a stored part: seconds of work, which is all that a crash loses.
-_CPU_BLOCK, _GPU_BLOCK = 32, 512
+_CPU_BLOCK, _GPU_BLOCK = 64, 512
 _BLOCK_BYTES = 256 * 2**20
+_ACTORS_PER_READER = 4  # each reader is a process to start, and reads 8 images at a time
 
 
 class Extractor:
-    def __init__(self, encoder: str, store: FeatureStore | None) -> None:
-        self.encoder = Encoder(encoder, load_cnn(encoder), Hardware.detect())
-        self.store = store
-        self.basis = store.basis.to(self.encoder.hardware.device) if store else None
+    def __init__(self, backbone: Backbone, find_store: FindStore) -> None:
+        self.encoder = Encoder(backbone.name, backbone.load(), Hardware.detect())
+        self.find_store = find_store
+        self.store: FeatureStore | None = None
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         if "pixels" not in batch.column_names:
             batch = decode_images(batch)
-        pixels = torch.frombuffer(bytearray().join(batch["pixels"].to_pylist()), dtype=torch.uint8)
-        features = self.encoder(pixels.view(-1, SIDE, SIDE, 3))
-        columns = to_columns(self.basis.reduce(features) if self.basis else features)
-        encoded = pa.table({"digest": batch["digest"], "error": batch["error"], **columns})
+        features = self.encoder(pixels_of(batch))
+        self.store = self.store or self.find_store()
         if self.store is None:
-            return encoded
-        self.store.add(encoded)
-        return encoded.select(["digest", "error"])
+            return with_features(batch, features)
+        self.store.add(batch, features)
+        return batch.select(["digest", "error"])
 
 
 def encode(
-    examples: Sequence[Example], encoder: str, store: FeatureStore | None = None
+    examples: Sequence[Example], backbone: Backbone, find_store: FindStore
 ) -> Iterator[pa.Table]:
-    """Blocks of digest and error as they finish. The features go to `store`, reduced by its
-    basis; without one they come back in the blocks as the CNN gave them."""
-    fetch_weights(encoder)  # once, rather than in every actor
+    """Blocks of digest and error, as they finish. The features go to the store; until there is
+    one, they come back in the blocks as the CNN gave them."""
+    backbone.fetch()
     gpus = cluster.gpus()
     blocks = list(_blocks(examples, _GPU_BLOCK if gpus else _CPU_BLOCK))
+    actors = min(gpus or sum(cluster.node_cpus()), len(blocks))
+    readers = None if gpus else ray.data.TaskPoolStrategy(ceil(actors / _ACTORS_PER_READER))
     data = ray.data.from_arrow(blocks).map_batches(
-        read_images, batch_size=None, batch_format="pyarrow", num_cpus=0.25
+        read_images, batch_size=None, batch_format="pyarrow", num_cpus=0.25, compute=readers
     )
     if gpus:  # a GPU outruns one core's decoding, so that becomes a stage which scales by itself
         data = data.map_batches(decode_images, batch_size=None, batch_format="pyarrow")
-    actors = min(gpus or sum(cluster.node_cpus()), len(blocks))
     data = data.map_batches(
         Extractor,
-        fn_constructor_args=(encoder, store),
+        fn_constructor_args=(backbone, find_store),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),

@@ -2,57 +2,29 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
-import torch
-from torch import Tensor
 
-from raycap.models.basis import STORED, Basis
-from raycap.models.bundle import describe_encoder
-from raycap.models.encoders import REGIONS, Features
+from raycap.models.backbone import Backbone
+from raycap.models.basis import Basis
+from raycap.models.encoders import Features
 from raycap.pipelines import settings, storage
+from raycap.pipelines.columns import with_features
 from raycap.pipelines.data.manifest import Example
 from raycap.pipelines.fingerprint import fingerprint
+from raycap.pipelines.loading import StoredFeatures
 
 FORMAT = 1
 
 
-def encoder_folder(encoder: str) -> str:
-    identity = fingerprint(describe_encoder(encoder))
-    return settings.stored("features", f"v{FORMAT}", f"{encoder}-{identity}")
-
-
-def to_columns(features: Features) -> dict[str, pa.Array]:
-    """As raw bytes, which Parquet copies whole. It would encode a list number by number."""
-    return {
-        name: pa.array([row.tobytes() for row in tensor.to("cpu", STORED).numpy()], pa.binary())
-        for name, tensor in features._asdict().items()
-    }
-
-
-def from_columns(table: pa.Table) -> Features:
-    def column(name: str) -> Tensor:
-        return torch.frombuffer(bytearray().join(table[name].to_pylist()), dtype=STORED)
-
-    rows = len(table)
-    return Features(column("grid").view(rows, REGIONS, -1), column("vector").view(rows, -1))
-
-
-class Slice(NamedTuple):
-    """The rows of one part that a job wants, with their captions."""
-
-    part: str
-    rows: list[int]
-    captions: list[list[str]]
-
-    def read(self) -> pa.Table:
-        table = storage.read_table(self.part, ["grid", "vector"]).take(self.rows)
-        return table.append_column("captions", pa.array(self.captions))
+def backbone_folder(backbone: Backbone) -> str:
+    name = f"{backbone.name}-{fingerprint(backbone.identity)}"
+    return settings.stored("features", f"v{FORMAT}", name)
 
 
 class Place(NamedTuple):
@@ -62,16 +34,16 @@ class Place(NamedTuple):
 
 
 class FeatureStore:
-    """The features of any images, from any data set, under one encoder and one basis."""
+    """The features of any images, from any data set, under one backbone and one basis."""
 
-    def __init__(self, encoder: str, basis: Basis) -> None:
-        self.encoder, self.basis = encoder, basis
-        self.folder = storage.join(encoder_folder(encoder), basis.digest[:16])
+    def __init__(self, backbone_folder: str, basis: Basis) -> None:
+        self.basis, self.folder = basis, storage.join(backbone_folder, basis.digest[:16])
 
-    def add(self, encoded: pa.Table) -> None:
-        """Write a part. `encoded` has the columns digest, error, grid and vector."""
+    def add(self, images: pa.Table, features: Features) -> None:
+        """Write a part: the digests and errors of `images`, and their features from the CNN."""
+        part = with_features(images, self.basis.to(features.grid.device).reduce(features))
         address = storage.join(self.folder, f"{uuid.uuid4().hex}.parquet")
-        storage.write_table(address, encoded, compression="none")
+        storage.write_table(address, part, compression="none")
 
     def places(self) -> dict[str, Place]:
         """By digest. Two jobs may have stored one image; either copy will do."""
@@ -93,13 +65,16 @@ class FeatureSet:
     places: dict[str, Place]
     extracted: int  # how many of them were not stored already
 
-    def usable(self, examples: Sequence[Example]) -> list[Example]:
+    def usable(self, examples: Iterable[Example]) -> list[Example]:
         return [example for example in examples if self.places[example.digest].error is None]
 
-    def slices(self, examples: Sequence[Example]) -> Iterator[Slice]:
-        by_part = defaultdict(list)
+    def pieces(self, examples: Sequence[Example]) -> list[StoredFeatures]:
+        by_part: dict[str, list[Example]] = defaultdict(list)
         for example in self.usable(examples):
             by_part[self.places[example.digest].part].append(example)
-        for part, own in by_part.items():
-            rows = [self.places[example.digest].row for example in own]
-            yield Slice(part, rows, [example.captions for example in own])
+        return [
+            StoredFeatures(
+                part, [self.places[e.digest].row for e in own], [e.captions for e in own]
+            )
+            for part, own in by_part.items()
+        ]

@@ -2,50 +2,48 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
-import torch
-from safetensors.torch import load, save
 
+from raycap.models.backbone import Backbone
 from raycap.models.basis import Basis
 from raycap.models.encoders import ENCODERS
-from raycap.models.errors import RaycapError
-from raycap.pipelines import cluster, settings, storage
+from raycap.pipelines import cluster, settings
+from raycap.pipelines.bases import PendingBasis, find_basis
+from raycap.pipelines.columns import features_of
+from raycap.pipelines.data.annotations import SPLITS
 from raycap.pipelines.data.manifest import Example, Manifest
-from raycap.pipelines.extraction import encode
-from raycap.pipelines.feature_store import (
-    FeatureSet,
-    FeatureStore,
-    encoder_folder,
-    from_columns,
-    to_columns,
-)
+from raycap.pipelines.extraction import FindStore, encode
+from raycap.pipelines.feature_store import FeatureSet, FeatureStore, backbone_folder
 from raycap.pipelines.progress import progress
 from raycap.pipelines.recipes import check_choice
 
 log = logging.getLogger(__name__)
 
-_SAMPLE = 512  # training images that a basis is fitted on: 25,000 regions
-
 
 def extract_features(manifest: Manifest, encoder: str) -> FeatureSet:
     """For the whole data set, in a basis fitted on its training split."""
     check_choice("encoder", encoder, ENCODERS)
+    backbone = Backbone(encoder)
+    folder = backbone_folder(backbone)
+    # Split by split, so that reading one back touches no other's parts.
+    examples = [example for split in SPLITS for example in manifest.split(split)]
     with settings.exclusive(f"features-{encoder}"):
-        if basis := _find_basis(manifest, encoder):
-            return ensure_features(manifest.examples, FeatureStore(encoder, basis))
-        with cluster.connect():
-            sample = manifest.split("train")[:_SAMPLE]
-            features = ensure_features(manifest.examples, _fit_basis(sample, encoder))
-        return FeatureSet(features.store, features.places, features.extracted + len(sample))
+        if basis := find_basis(folder, manifest):
+            return ensure_features(examples, backbone, basis)
+        basis = _encode_and_fit(examples, backbone, PendingBasis(folder, manifest.split("train")))
+        return replace(ensure_features(examples, backbone, basis), extracted=len(examples))
 
 
-def ensure_features(examples: Sequence[Example], store: FeatureStore) -> FeatureSet:
-    """Extract whichever of `examples` the store lacks."""
+def ensure_features(examples: Sequence[Example], backbone: Backbone, basis: Basis) -> FeatureSet:
+    """Extract whichever of `examples` are not yet stored in this basis."""
+    store = FeatureStore(backbone_folder(backbone), basis)
     places = store.places()
     if missing := [example for example in examples if example.digest not in places]:
-        _encode(missing, store.encoder, store)
+        for _ in _encode(missing, backbone, lambda: store):
+            pass
         places = store.places()
     if bad := [example for example in examples if places[example.digest].error]:
         first = f"{bad[0].image}: {places[bad[0].digest].error}"
@@ -53,53 +51,31 @@ def ensure_features(examples: Sequence[Example], store: FeatureStore) -> Feature
     return FeatureSet(store, places, len(missing))
 
 
-def _encode(examples: Sequence[Example], encoder: str, store: FeatureStore | None) -> pa.Table:
-    started, blocks = time.monotonic(), []
-    with cluster.connect(), progress(f"{encoder} features", len(examples)) as advance:
-        for block in encode(examples, encoder, store):
-            blocks.append(block)
+def _encode_and_fit(
+    examples: Sequence[Example], backbone: Backbone, pending: PendingBasis
+) -> Basis:
+    """In one pass, so that the actors start once and never wait for the basis. Until it exists
+    they hand their features to us, and we store those."""
+    store, waiting = None, []
+    for block in _encode(examples, backbone, pending.store):
+        if "grid" in block.column_names:
+            waiting.append(block)
+            store = store or pending.fit(pa.concat_tables(waiting))
+        store = store or pending.store()  # another machine may have fitted it
+        while store and waiting:
+            store.add(waiting[-1], features_of(waiting.pop()))
+    assert store is not None  # the sample is among the examples
+    return store.basis
+
+
+def _encode(
+    examples: Sequence[Example], backbone: Backbone, find_store: FindStore
+) -> Iterator[pa.Table]:
+    started = time.monotonic()
+    with cluster.connect(), progress(f"{backbone.name} features", len(examples)) as advance:
+        for block in encode(examples, backbone, find_store):
+            yield block
             advance(len(block))
-    seconds = time.monotonic() - started
-    purpose = "" if store else ", to fit its PCA"
-    log.info(f"Ran {encoder} on {len(examples):,} images in {seconds:.0f} s{purpose}.")
-    return pa.concat_tables(blocks)
-
-
-def _bases(encoder: str) -> str:
-    return storage.join(encoder_folder(encoder), "bases")
-
-
-def _find_basis(manifest: Manifest, encoder: str) -> Basis | None:
-    """A stored basis that still stands for this training split and has seen nothing held out.
-
-    Fitting afresh whenever the data changed would discard every feature for one new image.
-    """
-    train = {example.digest for example in manifest.split("train")}
-    held_out = {example.digest for example in manifest.examples} - train
-    for file in sorted(storage.list_files(_bases(encoder)), key=lambda file: file.modified):
-        tensors = load(storage.read(file.address))
-        fitted_on = {bytes(row).hex() for row in tensors.pop("fitted_on").tolist()}
-        full_sample = max(len(fitted_on), min(_SAMPLE, len(train)))
-        if 2 * len(fitted_on & train) >= full_sample and not fitted_on & held_out:
-            return Basis(**tensors)
-    return None
-
-
-def _fit_basis(sample: Sequence[Example], encoder: str) -> FeatureStore:
-    """Gives the new basis's store, which already holds the sample."""
-    if not sample:
-        raise RaycapError("The data has no training images. Add more images.")
-    encoded = _encode(sample, encoder, None).sort_by("digest")
-    good = encoded.filter(encoded["error"].is_null())
-    if not good:
-        raise RaycapError(
-            f"No training image can be read. {sample[0].image}: {encoded['error'][0]}."
-        )
-    store = FeatureStore(encoder, Basis.fit(from_columns(good)))
-    reduced = to_columns(store.basis.reduce(from_columns(encoded)))
-    store.add(pa.table({"digest": encoded["digest"], "error": encoded["error"], **reduced}))
-    digests = [list(bytes.fromhex(example.digest)) for example in sample]
-    tensors = store.basis.tensors() | {"fitted_on": torch.tensor(digests, dtype=torch.uint8)}
-    address = storage.join(_bases(encoder), f"{store.basis.digest[:16]}.safetensors")
-    storage.write(address, save(tensors))
-    return store
+    log.info(
+        f"Ran {backbone.name} on {len(examples):,} images in {time.monotonic() - started:.0f} s."
+    )

@@ -1,6 +1,8 @@
-"""The Ray Data stages before the CNN. They import no torch, so their workers start quickly."""
+"""The Ray Data stages that read. They import no torch, so their workers start quickly."""
 
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -30,3 +32,47 @@ def decode_images(batch: pa.Table) -> pa.Table:
     return pa.table(
         {"digest": batch["digest"], "error": pa.array(errors, pa.string()), "pixels": pixels}
     )
+
+
+class StoredFeatures(NamedTuple):
+    """The rows of one stored part that a job wants, with their captions."""
+
+    part: str
+    rows: list[int]
+    captions: list[list[str]]
+
+    def read(self) -> pa.Table:
+        table = storage.read_table(self.part, ["digest", "grid", "vector"]).take(self.rows)
+        return table.append_column("captions", pa.array(self.captions))
+
+
+class StoredImages(NamedTuple):
+    """A few images with their captions, for a job whose CNN is still learning."""
+
+    images: list[str]
+    digests: list[str]
+    captions: list[list[str]]
+
+    def read(self) -> pa.Table:
+        table = decode_images(read_images(pa.table({"image": self.images, "digest": self.digests})))
+        return table.drop_columns("error").append_column("captions", pa.array(self.captions))
+
+
+Piece = StoredFeatures | StoredImages
+
+
+def read_pieces(batch: pa.Table, kind: type[Piece]) -> Iterator[pa.Table]:
+    for fields in batch.to_pylist():
+        yield kind(**fields).read()
+
+
+def read_batches(pieces: Iterable[Piece], size: int) -> Iterator[pa.Table]:
+    """In this process, in tables of at least `size` rows but for the last."""
+    tables = []
+    for piece in pieces:
+        tables.append(piece.read())
+        if sum(map(len, tables)) >= size:
+            yield pa.concat_tables(tables)
+            tables = []
+    if tables:
+        yield pa.concat_tables(tables)

@@ -5,14 +5,23 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
+from raycap.models import text
 from raycap.models.decoder import DecoderConfig
+from raycap.models.decoding import Decoding
 from raycap.models.encoders import ENCODERS
 from raycap.models.errors import RaycapError
-from raycap.models.search import Decoding
+
+
+class Stage(NamedTuple):
+    name: Literal["likelihood", "self-critical"]
+    epochs: int
+    learning_rate: float
+    encoder_learning_rate: float
+    l2: float
 
 
 class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -23,12 +32,27 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     min_word_count: int = Field(5, ge=1)
     alphanumeric: bool = False
     epochs: int = Field(8, ge=1)
-    patience: int = Field(3, ge=1)  # epochs without a better validation CIDEr before stopping
+    patience: int = Field(4, ge=1)  # epochs without a better validation CIDEr that end a stage
     batch_size: int = Field(32, ge=1)  # images, each with all its captions, over all workers
-    learning_rate: float = Field(2e-3, gt=0)  # Adam's, at its peak
-    l2: float = Field(1e-5, ge=0)
+    learning_rate: float = Field(4e-3, gt=0)  # Adam's, at its peak
+    encoder_learning_rate: float = Field(0.0, ge=0)  # above 0, the CNN learns too
+    l2: float = Field(1e-6, ge=0)
     label_smoothing: float = Field(0.1, ge=0, lt=1)
+    self_critical: float = Field(0.0, ge=0, le=1)  # the share of the epochs, at the end
+    self_critical_learning_rate: float = Field(3e-4, gt=0)
     seed: int = Field(0, ge=0, lt=2**31)
+
+    @property
+    def trains_encoder(self) -> bool:
+        return self.encoder_learning_rate > 0
+
+    def stages(self) -> list[Stage]:
+        last, encoder = int(self.epochs * self.self_critical), self.encoder_learning_rate
+        return [
+            Stage("likelihood", self.epochs - last, self.learning_rate, encoder, self.l2),
+            # The reward's gradients are small, and the penalty's would drown them.
+            Stage("self-critical", last, self.self_critical_learning_rate, encoder, l2=0),
+        ]
 
     def settings(self) -> dict[str, Any]:
         """Every field that a user may override, by its dotted key."""
@@ -47,6 +71,11 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
             key = ".".join(map(str, fault["loc"]))
             raise RaycapError(f"{key} can't be {fault['input']!r}: {fault['msg']}.") from None
         check_choice("encoder", recipe.encoder, ENCODERS)
+        if recipe.decoder.image == "grounded" and recipe.encoder != text.ENCODER:
+            raise RaycapError(
+                f"This decoder needs the {text.ENCODER} encoder. For {recipe.encoder}, also set "
+                "decoder.image=attention."
+            )
         return recipe
 
 
@@ -72,7 +101,7 @@ def _variant(base: Recipe, name: str, **decoder: Any) -> Recipe:
 _MGRU = Recipe(
     name="mgru",
     encoder="vgg16",
-    decoder=DecoderConfig("once", "gru", dropout=0.5, image_dropout=0.5),
+    decoder=DecoderConfig("once", "gru", dropout=0.3, image_dropout=0.5),
     decoding=Decoding(beam=1),
     alphanumeric=True,
 )
@@ -81,7 +110,18 @@ _AICRL = Recipe(
     encoder="resnet50",
     decoder=DecoderConfig("attention", "lstm-lstm", dropout=0.3, image_dropout=0.5),
 )
-RECIPES = {
+_DEFAULT = Recipe(
+    name="default",
+    encoder="clip-resnet50",
+    decoder=DecoderConfig("grounded", "lstm", dropout=0.4, image_dropout=0.5),
+    decoding=Decoding(length_penalty=1.0, no_repeat=3),
+    min_word_count=4,
+    epochs=16,
+    learning_rate=3e-3,
+    l2=0,
+    self_critical=0.5,
+)
+PAPERS = {
     recipe.name: recipe
     for recipe in (
         _MGRU,
@@ -93,12 +133,20 @@ RECIPES = {
         _variant(_AICRL, "aicrl-vgg16").override({"encoder": "vgg16"}),
     )
 }
-DEFAULT_RECIPE = "aicrl"
+RECIPES = {_DEFAULT.name: _DEFAULT, **PAPERS}
+DEFAULT_RECIPE = _DEFAULT.name
 
 
-def load_recipe(name: str, assignments: Iterable[str] = ()) -> Recipe:
-    """A built-in recipe or a TOML file, then overrides in the form key=value."""
-    if name.endswith(".toml"):
+def load_recipe(
+    name: str | None = None,
+    assignments: Iterable[str] = (),
+    parent: Mapping[str, Any] | None = None,
+) -> Recipe:
+    """A built-in recipe or a TOML file, then overrides in the form key=value. Without a name, it
+    is the recipe of `parent`, the model being continued, or else the default."""
+    if name is None:
+        recipe = _DEFAULT if parent is None else Recipe.model_validate(parent)
+    elif name.endswith(".toml"):
         recipe = _read(Path(name))
     else:
         check_choice("recipe", name, RECIPES)

@@ -16,9 +16,11 @@ from raycap.models.bundle import Bundle
 from raycap.models.errors import RaycapError
 from raycap.pipelines import pyfunc, settings
 from raycap.pipelines.fingerprint import fingerprint
-from raycap.pipelines.tracking import Run, client, tracking_uri
+from raycap.pipelines.settings import tracking_uri
+from raycap.pipelines.tracking import Run, client
 
 FORMAT = 1  # of a version's tags and artifacts
+CHAMPION = "champion"
 _FORMAT_TAG = "raycap.format"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 _URI = re.compile(rf"models:/(?P<name>{_NAME})(?:@(?P<alias>[\w-]+)|/(?P<number>[0-9]+))")
@@ -86,6 +88,10 @@ def aliased(name: str, alias: str) -> Version | None:
         return None
     number = client().get_registered_model(name).aliases.get(alias)
     return Version.of(client().get_model_version(name, number)) if number else None
+
+
+def champion(name: str) -> Version | None:
+    return aliased(name, CHAMPION)
 
 
 def resolve(uri: str) -> Version:

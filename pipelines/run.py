@@ -4,30 +4,48 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster, registry, settings
-from raycap.pipelines.champion import champion
+from raycap.pipelines.catalogue import Model
 from raycap.pipelines.data.prepare import prepare
-from raycap.pipelines.evaluation import evaluate, scoring_split
+from raycap.pipelines.evaluation.evaluate import Entry, evaluate
+from raycap.pipelines.evaluation.metrics import METRICS
+from raycap.pipelines.evaluation.report import publish
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.training.train import train
 
 
 def run(
-    data: str | Path,
+    data: Sequence[str | Path],
     recipes: Sequence[Recipe],
     model_name: str = settings.MODEL_NAME,
     workers: int | None = None,
+    parent: Model | None = None,
 ) -> dict[str, Any]:
     """Gives the champion, each recipe's model, and their scores, which decide nothing."""
     registry.check_name(model_name)
-    manifest = prepare(data)
-    split = scoring_split(manifest)
-    models, scores = {}, {}
+    if len({recipe.name for recipe in recipes}) < len(recipes):
+        raise RaycapError("Two recipes have one name. Leave one out, or rename its file.")
+    manifest = prepare(*data)
     with cluster.connect():
-        for recipe in recipes:
-            version = train(manifest, recipe, model_name, workers)
-            own = evaluate(version.bundle(), manifest, split)
-            version.run.log_metrics({f"{split}_{k}": v for k, v in own.items() if v is not None})
-            models[recipe.name], scores[recipe.name] = str(version), own
-    best = champion(model_name)
-    return {"champion": best and str(best), "models": models, "split": split, "scores": scores}
+        versions = {r.name: train(manifest, r, model_name, workers, parent) for r in recipes}
+        evaluation = evaluate([Model(str(v), v.bundle()) for v in versions.values()], manifest)
+    entries = dict(zip(versions, evaluation.entries, strict=True))
+    for name, entry in entries.items():
+        scores = {key: entry.summary[key] for key in METRICS if entry.summary[key] is not None}
+        versions[name].run.log_metrics({f"{evaluation.split}_{k}": v for k, v in scores.items()})
+    champion = registry.champion(model_name)
+    return {
+        "champion": champion and str(champion),
+        "models": {name: str(version) for name, version in versions.items()},
+        "split": evaluation.split,
+        "scores": {name: _row(entry) for name, entry in entries.items()},
+        "report": str(publish(evaluation)),
+    }
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    bundle = entry.model.bundle
+    minutes = sum(epoch["epoch_seconds"] for epoch in bundle.curves) / 60
+    scores = {key: entry.summary[key] for key in METRICS}
+    return scores | {"parameters": bundle.parameters, "training_minutes": minutes}

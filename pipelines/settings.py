@@ -14,6 +14,7 @@ from raycap.pipelines import storage
 log = logging.getLogger(__name__)
 
 MODEL_NAME = "raycap"
+_DATABASE = "mlflow.db"
 
 
 def home() -> Path:
@@ -25,6 +26,15 @@ def home() -> Path:
 def stored(*parts: str) -> str:
     """An address for raycap's own files, which every node must be able to reach."""
     return storage.join(storage.absolute(os.environ.get("RAYCAP_STORAGE") or home()), *parts)
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / _DATABASE}"
+
+
+def has_tracking() -> bool:
+    """Whether there can be anything in MLflow yet."""
+    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (home() / _DATABASE).exists()
 
 
 @contextmanager

@@ -60,7 +60,7 @@ def is_file(address: str) -> bool:
     return bool(system.get_file_info(path).is_file)
 
 
-def list_files(address: str) -> list[File]:
+def list_files(address: str, recursive: bool = True) -> list[File]:
     """The file itself, or all under a folder but the hidden ones, in order. Empty if absent."""
     system, path = filesystem(address)
     scheme = address.removesuffix(path)
@@ -68,7 +68,7 @@ def list_files(address: str) -> list[File]:
         return [File(address, info.size, info.mtime_ns)]
     return sorted(
         File(scheme + info.path, info.size, info.mtime_ns)
-        for info in system.get_file_info(fs.FileSelector(path, True, recursive=True))
+        for info in system.get_file_info(fs.FileSelector(path, True, recursive))
         if info.is_file and not _is_hidden(info.path.removeprefix(path))
     )
 

@@ -1,6 +1,5 @@
 """MLflow: the user's own at MLFLOW_TRACKING_URI, or SQLite in raycap's home."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,10 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from raycap.pipelines import settings
-
-
-def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{settings.home() / 'mlflow.db'}"
+from raycap.pipelines.settings import tracking_uri
 
 
 def client() -> MlflowClient:
@@ -77,6 +73,9 @@ class Run:
             if all(old.step != step for old in client().get_metric_history(self.id, key))
         ]
         client().log_batch(self.id, metrics=new)
+
+    def log_text(self, text: str, path: str) -> None:
+        client().log_text(self.id, text, path)
 
     def log_step(self, step: int, metrics: Mapping[str, float], samples: object) -> None:
         self.log_metrics(metrics, step)

@@ -12,7 +12,6 @@ from fastapi import FastAPI
 from ray import serve
 
 from raycap.models.captioner import Caption, Captioner
-from raycap.models.encoders import fetch_weights
 from raycap.models.errors import RaycapError
 from raycap.models.images import SIDE, Pixels
 from raycap.pipelines import cluster
@@ -54,8 +53,7 @@ def check_port(port: int) -> None:
 def serving(model: Model, port: int) -> Iterator[str]:
     """Serve `model` inside the block, which gets the server's address."""
     check_port(port)
-    if model.bundle.encoder_weights is None:
-        fetch_weights(model.bundle.encoder)  # here, where a failure is one clear line
+    model.bundle.backbone.fetch()
     with cluster.connect():
         threads = min(max(cluster.node_cpus()), _MOST_THREADS)
         options = {

@@ -7,6 +7,7 @@ from raycap.pipelines import storage
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+MAX_CAPTION = 2000  # characters
 
 
 class Annotation(NamedTuple):
@@ -15,6 +16,8 @@ class Annotation(NamedTuple):
     where: str  # the file and the place in it, for messages
     split: Split | None = None
     group: str | None = None  # images that share one stay in one split
+    id: str | None = None  # what a results file calls the image
+    origin: str | None = None  # where the photo was published
 
 
 def read_text(address: str) -> str:

@@ -1,8 +1,8 @@
-"""COCO's caption format: one JSON file, or one for each split."""
+"""COCO's formats: captions in one JSON file or one for each split, and a system's results."""
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import NotRequired
+from typing import NotRequired, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -11,11 +11,14 @@ from raycap.models.errors import RaycapError
 from raycap.pipelines.data.annotations import SPLITS, Annotation, Split, read_text
 from raycap.pipelines.storage import File
 
+_T = TypeVar("_T")
+
 
 class _Image(TypedDict):
     id: int | str
     file_name: str
     group: NotRequired[int | str | None]
+    flickr_url: NotRequired[str | None]
 
 
 class _Caption(TypedDict):
@@ -33,7 +36,7 @@ def recognises(file: File, sample: bytes) -> bool:
     return bool(re.match(rb"[^\[\"]*\{", sample)) and b'"caption"' in sample
 
 
-def read(sources: Sequence[File], files: Sequence[File]) -> Iterator[Annotation]:
+def read(sources: Sequence[File]) -> Iterator[Annotation]:
     if len(sources) == 1:
         yield from _read_file(sources[0], None)
         return
@@ -47,16 +50,29 @@ def read(sources: Sequence[File], files: Sequence[File]) -> Iterator[Annotation]
         yield from _read_file(file, split)
 
 
-def _read_file(file: File, split: Split | None) -> Iterator[Annotation]:
+def read_results(address: str) -> dict[str, str]:
+    """A system's one caption for each image id."""
+    captions: dict[str, str] = {}
+    for number, entry in enumerate(_parse(address, TypeAdapter(list[_Caption]), "results"), 1):
+        if (image := str(entry["image_id"])) in captions:
+            raise RaycapError(f"{address}, result {number}: image {image} has a caption already.")
+        captions[image] = entry["caption"] or ""
+    return captions
+
+
+def _parse(address: str, shape: TypeAdapter[_T], kind: str) -> _T:
     try:
-        document = TypeAdapter(_Document).validate_json(read_text(file.address))
+        return shape.validate_json(read_text(address))
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
         place = "".join(f"[{part!r}]" for part in fault["loc"][:3])
         raise RaycapError(
-            f"{file.address}{place} is not in COCO's caption format: {fault['msg']}."
+            f"{address}{place} is not in COCO's {kind} format: {fault['msg']}."
         ) from None
 
+
+def _read_file(file: File, split: Split | None) -> Iterator[Annotation]:
+    document = _parse(file.address, TypeAdapter(_Document), "caption")
     images: dict[str, _Image] = {}
     for image in document["images"]:
         if images.setdefault(str(image["id"]), image)["file_name"] != image["file_name"]:
@@ -66,4 +82,5 @@ def _read_file(file: File, split: Split | None) -> Iterator[Annotation]:
         image = images.get(str(entry["image_id"]), unlisted)
         group = None if image.get("group") in (None, "") else str(image["group"])
         where = f"{file.name}, annotation {number}"
-        yield Annotation(image["file_name"], entry["caption"] or "", where, split, group)
+        name, caption, origin = image["file_name"], entry["caption"] or "", image.get("flickr_url")
+        yield Annotation(name, caption, where, split, group, str(image["id"]), origin)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from raycap.models.errors import RaycapError
+from raycap.pipelines import storage
 from raycap.pipelines.data.annotations import Annotation, Split, read_text
 from raycap.pipelines.storage import File
 
@@ -21,13 +22,13 @@ def recognises(file: File, sample: bytes) -> bool:
     return ".lemma." not in file.name and bool(re.search(rb"\.\w+#\d+\t", sample))
 
 
-def read(sources: Sequence[File], files: Sequence[File]) -> Iterator[Annotation]:
+def read(sources: Sequence[File]) -> Iterator[Annotation]:
     source, *others = sources
     if others:
         raise RaycapError(
             f"Both {source.address} and {others[0].address} hold captions. Name the one to use."
         )
-    splits = _read_splits(posixpath.dirname(source.address), files)
+    splits = _read_splits(posixpath.dirname(source.address))
     for number, line in _lines(source):
         if not (match := _LINE.fullmatch(line)):
             raise RaycapError(
@@ -36,14 +37,14 @@ def read(sources: Sequence[File], files: Sequence[File]) -> Iterator[Annotation]
             )
         image = match["image"].strip()
         where = f"{source.name}, line {number}"
-        yield Annotation(image, match["caption"] or "", where, splits.get(image))
+        yield Annotation(image, match["caption"] or "", where, splits.get(image), id=image)
 
 
-def _read_splits(folder: str, files: Sequence[File]) -> dict[str, Split]:
+def _read_splits(folder: str) -> dict[str, Split]:
     splits: dict[str, Split] = {}
-    for file in files:
+    for file in storage.list_files(folder, recursive=False):
         split = _LISTS.get(".".join(file.name.lower().split(".")[-2:]))
-        if split is None or posixpath.dirname(file.address) != folder:
+        if split is None:
             continue
         for number, image in _lines(file):
             if splits.setdefault(image, split) != split:

@@ -3,7 +3,7 @@
 import posixpath
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines import storage
@@ -14,6 +14,25 @@ from raycap.pipelines.storage import File
 _READERS = {".json": coco, ".txt": flickr, ".token": flickr}
 _ANNOTATION_FOLDERS = ("annotations", "flickr8k_text")  # their images are one level up
 _SAMPLE = 2**16
+
+
+def read_annotations(source: str, files: Sequence[File] | None = None) -> Iterator[Annotation]:
+    """From a file or a folder. `files` saves listing it again."""
+    found = defaultdict(list)
+    for file in files or storage.list_files(source):
+        reader = _READERS.get(posixpath.splitext(file.name)[1].lower())
+        if reader and reader.recognises(file, _sample(file)):
+            found[reader].append(file)
+    if not found:
+        raise RaycapError(
+            f"Found no captions in {source}. raycap reads COCO's JSON, and Flickr8k's lines of "
+            "photo.jpg#0<tab>caption, as UTF-8 text."
+        )
+    if len(found) > 1:
+        names = " and ".join(sources[0].address for sources in found.values())
+        raise RaycapError(f"Both {names} hold captions. Name the one to use.")
+    ((reader, sources),) = found.items()
+    yield from reader.read(sources)
 
 
 class Layout:
@@ -33,21 +52,7 @@ class Layout:
             self._by_name[_normal(file.name)].append(file)
 
     def annotations(self) -> Iterator[Annotation]:
-        found = defaultdict(list)
-        for file in self.files if self.source == self.root else storage.list_files(self.source):
-            reader = _READERS.get(posixpath.splitext(file.name)[1].lower())
-            if reader and reader.recognises(file, _sample(file)):
-                found[reader].append(file)
-        if not found:
-            raise RaycapError(
-                f"Found no captions in {self.source}. raycap reads COCO's JSON, and Flickr8k's "
-                "lines of photo.jpg#0<tab>caption, as UTF-8 text."
-            )
-        if len(found) > 1:
-            names = " and ".join(sources[0].address for sources in found.values())
-            raise RaycapError(f"Both {names} hold captions. Name the one to use.")
-        ((reader, sources),) = found.items()
-        yield from reader.read(sources, self.files)
+        return read_annotations(self.source, self.files if self.source == self.root else None)
 
     def find_image(self, annotation: Annotation) -> File | None:
         """The one file whose path ends as the annotation says."""

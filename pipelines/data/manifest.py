@@ -1,12 +1,13 @@
 """A checked data set: one row per image, holding all its captions. See docs/formats.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from raycap.models.errors import RaycapError
+from raycap.models.words import split_words
 from raycap.pipelines import storage
 from raycap.pipelines.data.annotations import SPLITS, Split
 from raycap.pipelines.fingerprint import fingerprint
@@ -20,6 +21,7 @@ _SCHEMA = pa.schema(
         "modified": pa.int64(),
         "split": pa.string(),
         "captions": pa.list_(pa.string()),
+        "flickr_id": pa.string(),
     },
     metadata={"raycap.format": str(FORMAT)},
 )
@@ -32,6 +34,15 @@ class Example(NamedTuple):
     modified: int | None  # with `size`, tells whether `digest` still holds
     split: Split
     captions: list[str]
+    flickr_id: str | None = None
+
+    @property
+    def identities(self) -> list[str]:
+        """Two examples that share one of these are the same photo."""
+        return [f"image:{self.digest}", *([f"flickr:{self.flickr_id}"] if self.flickr_id else [])]
+
+    def is_in(self, photos: Container[str]) -> bool:
+        return any(identity in photos for identity in self.identities)
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,11 @@ class Manifest:
             "skipped": len(self.skipped),
             "splits": {name: len(self.split(name)) for name in SPLITS},
         }
+
+
+def sentence_key(caption: str) -> str:
+    """The same for captions that differ only in case and punctuation."""
+    return f"sentence:{' '.join(split_words(caption, alphanumeric=True))}"
 
 
 def data_fingerprint(examples: Iterable[Example]) -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 from raycap.models.errors import RaycapError
 from raycap.models.images import MAX_BYTES, SUFFIXES
 from raycap.pipelines import settings, storage
-from raycap.pipelines.data.annotations import SPLITS, Annotation
+from raycap.pipelines.data.annotations import MAX_CAPTION, SPLITS, Annotation
+from raycap.pipelines.data.identity import flickr_id
 from raycap.pipelines.data.layout import Layout
 from raycap.pipelines.data.manifest import Example, Manifest, read_examples, write_examples
 from raycap.pipelines.data.splits import assign_split
@@ -20,7 +21,6 @@ from raycap.pipelines.storage import File
 
 log = logging.getLogger(__name__)
 
-MAX_CAPTION = 2000
 # S3 keeps times to the second, so a file this fresh could change again and look the same.
 _SETTLED_NS = 2 * 10**9
 
@@ -32,30 +32,34 @@ class _Image:
     captions: list[str] = field(default_factory=list)
 
 
-def prepare(data: str | Path) -> Manifest:
-    source = storage.absolute(data)
-    folder = settings.stored("manifests", fingerprint(source))
-    address, report = (storage.join(folder, name) for name in ("manifest.parquet", "skipped.txt"))
-    settled = time.time_ns() - _SETTLED_NS
-
+def prepare(*data: str | Path) -> Manifest:
+    """One data set, or several as one. Each keeps its own splits."""
+    sources = list(dict.fromkeys(map(storage.absolute, data)))
     skipped: list[str] = []
+    examples = [example for source in sources for example in _prepare_one(source, skipped)]
+    manifest = Manifest(" + ".join(sources), _merge_identical(examples, skipped), skipped)
+    log.info(
+        "{images:,} images with {captions:,} captions: {splits[train]:,} train, "
+        "{splits[val]:,} val, {splits[test]:,} test.".format(**manifest.summary())
+    )
+    report = settings.stored("manifests", fingerprint(*sources), "skipped.txt")
+    storage.write(report, "".join(f"{line}\n" for line in skipped).encode())
+    if skipped:
+        log.warning("Skipped %d, listed in %s. The first: %s", len(skipped), report, skipped[0])
+    return manifest
+
+
+def _prepare_one(source: str, skipped: list[str]) -> list[Example]:
+    address = settings.stored("manifests", fingerprint(source), "manifest.parquet")
+    settled, first_skip = time.time_ns() - _SETTLED_NS, len(skipped)
     images = _gather(Layout(source), skipped)
     earlier = read_examples(address) if storage.is_file(address) else []
     digests = _digests([image.file for image in images], earlier)
     examples = _merge_identical(_examples(images, digests, settled, skipped), skipped)
     if not examples:
-        raise RaycapError(f"{source} has no usable image. {' '.join(skipped[:1])}")
-
-    manifest = Manifest(source, examples, skipped)
-    storage.write(report, "".join(f"{line}\n" for line in skipped).encode())
+        raise RaycapError(f"{source} has no usable image. {' '.join(skipped[first_skip:][:1])}")
     write_examples(address, examples)
-    log.info(
-        "{images:,} images with {captions:,} captions: {splits[train]:,} train, "
-        "{splits[val]:,} val, {splits[test]:,} test.".format(**manifest.summary())
-    )
-    if skipped:
-        log.warning("Skipped %d, listed in %s. The first: %s", len(skipped), report, skipped[0])
-    return manifest
+    return examples
 
 
 def _gather(layout: Layout, skipped: list[str]) -> list[_Image]:
@@ -114,16 +118,18 @@ def _examples(
         elif split == "train" and own == "val" and "val" not in given:
             split = "val"  # training can't do without one
         modified = file.modified if file.modified < settled else None
-        yield Example(file.address, identity, file.size, modified, split, image.captions)
+        photo = flickr_id(image.first.origin or file.address)
+        yield Example(file.address, identity, file.size, modified, split, image.captions, photo)
 
 
 def _merge_identical(examples: Iterable[Example], skipped: list[str]) -> list[Example]:
-    """Identical files are one image. If the user's splits divide them, it stays held out."""
+    """Identical files are one image. A photo that the given splits divide stays held out."""
     merged: dict[str, Example] = {}
-    for example in sorted(examples, key=lambda e: (e.digest, -SPLITS.index(e.split), e.image)):
-        kept = merged.setdefault(example.digest, example)
-        if kept.split != example.split:
-            skipped.append(f"{example.image}: the same as {kept.image}, a {kept.split} image.")
-        elif kept is not example:
-            kept.captions.extend(example.captions)
-    return list(merged.values())
+    first: dict[str, Example] = {}  # by identity
+    for example in sorted(examples, key=lambda e: (-SPLITS.index(e.split), e.image)):
+        twins = [first.setdefault(identity, example) for identity in example.identities]
+        if held := next((twin for twin in twins if twin.split != example.split), None):
+            skipped.append(f"{example.image}: the same photo as {held.image}, in {held.split}.")
+        elif (kept := merged.setdefault(example.digest, example)) is not example:
+            kept.captions.extend([text for text in example.captions if text not in kept.captions])
+    return sorted(merged.values(), key=lambda example: example.digest)

@@ -11,13 +11,13 @@ from ray.train.torch import TorchConfig, TorchTrainer
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster, storage
-from raycap.pipelines.feature_store import Slice
+from raycap.pipelines.loading import Piece, read_pieces
 from raycap.pipelines.training.job import Epoch, Job
 from raycap.pipelines.training.rendezvous import OneMachineConfig
 from raycap.pipelines.training.worker import train_loop
 
 _MOST_THREADS = 16  # a step's matrices are too small to keep more busy
-_SLICES_PER_READ = 16
+_PIECES_PER_READ = 16
 _TIMEOUT_S = 600  # for one worker to wait on the others
 
 
@@ -62,8 +62,8 @@ def fit(job: Job, workers: int | None) -> Iterator[Epoch]:
 
 def _trainer(job: Job, workers: int | None) -> TorchTrainer:
     cpus, gpus = cluster.node_cpus(), cluster.gpus()
-    images = sum(len(wanted.rows) for wanted in job.train)
-    workers, threads = plan_workers(workers, cpus, gpus, min(job.recipe.batch_size, images))
+    batch = min(job.recipe.batch_size, len(job.captions))
+    workers, threads = plan_workers(workers, cpus, gpus, batch)
     # Workers that reserved every CPU would wait for ever on reads that can't run.
     resources = {"CPU": 0, "GPU": 1} if gpus else {"CPU": threads - 1 or 0.5}
     config = OneMachineConfig if len(cpus) == 1 else TorchConfig
@@ -87,16 +87,16 @@ def _trainer(job: Job, workers: int | None) -> TorchTrainer:
     )
 
 
-def _dataset(slices: Sequence[Slice]) -> ray.data.Dataset:
-    rows = [wanted._asdict() for wanted in slices]
-    starts = range(0, len(rows), _SLICES_PER_READ)
-    blocks = [pa.Table.from_pylist(rows[n : n + _SLICES_PER_READ]) for n in starts]
-    ray.data.DataContext.get_current().execution_options.preserve_order = True
-    return ray.data.from_arrow(blocks).map_batches(
-        _read, batch_size=None, batch_format="pyarrow", num_cpus=0.25
+def _dataset(pieces: Sequence[Piece]) -> ray.data.Dataset:
+    rows = [piece._asdict() for piece in pieces]
+    starts = range(0, len(rows), _PIECES_PER_READ)
+    blocks = [pa.Table.from_pylist(rows[n : n + _PIECES_PER_READ]) for n in starts]
+    data = ray.data.from_arrow(blocks).map_batches(
+        read_pieces,
+        fn_args=(type(pieces[0]),),
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=0.5,
     )
-
-
-def _read(slices: pa.Table) -> Iterator[pa.Table]:
-    for fields in slices.to_pylist():
-        yield Slice(**fields).read()
+    data.context.execution_options.preserve_order = True
+    return data

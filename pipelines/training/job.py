@@ -1,28 +1,48 @@
 """What the driver and the workers of one training run share."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from raycap.models.bundle import Bundle
 from raycap.pipelines import storage
-from raycap.pipelines.feature_store import Slice
+from raycap.pipelines.loading import Piece
 from raycap.pipelines.recipes import Recipe
+
+_FEWEST_STEPS = 25  # in an epoch, where the data allows
 
 
 @dataclass(frozen=True)
 class Epoch:
     number: int
+    stage: str
     metrics: dict[str, float]
     samples: list[dict[str, object]]  # some validation captions, with their references
+
+
+def best_epoch(history: Sequence[Epoch]) -> Epoch:
+    """The first of equals. But a score that is still zero is a slow start, not a plateau."""
+    best = max(history, key=lambda epoch: epoch.metrics["val_cider"])
+    return best if best.metrics["val_cider"] else history[-1]
 
 
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe
-    untrained: Bundle
-    train: list[Slice]
-    validation: list[Slice]
+    start: Bundle
+    train: Sequence[Piece]
+    validation: Sequence[Piece]
     folder: str
+
+    @property
+    def captions(self) -> list[list[str]]:
+        """Each training image's."""
+        return [own for piece in self.train for own in piece.captions]
+
+    def batch_size(self, workers: int) -> int:
+        """Each worker's. In full batches, a small data set would get too few steps to learn."""
+        size = min(self.recipe.batch_size, max(len(self.captions) // _FEWEST_STEPS, 2))
+        return max(size // workers, 1)
 
     @property
     def checkpoints(self) -> str:

@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-from copy import deepcopy
 from dataclasses import asdict
 from math import ceil
 from pathlib import Path
@@ -14,63 +13,81 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import save
 
-from raycap.models.captioner import FeatureCaptioner
+from raycap.models.captioner import BATCH, FeatureCaptioner
 from raycap.models.hardware import Hardware
 from raycap.pipelines import storage
-from raycap.pipelines.evaluation import Captioned, caption_slices
-from raycap.pipelines.feature_store import from_columns
-from raycap.pipelines.metrics import cider
-from raycap.pipelines.training.job import Epoch, Job
+from raycap.pipelines.evaluation.metrics import cider
+from raycap.pipelines.loading import read_batches
+from raycap.pipelines.recipes import Stage
+from raycap.pipelines.training.job import Epoch, Job, best_epoch
 from raycap.pipelines.training.learner import Learner
+from raycap.pipelines.training.network import Network
+from raycap.pipelines.training.objectives import Likelihood, Objective, SelfCritical
 
 _SHUFFLE_BUFFER = 4096
 _SAMPLES = 8
-
-
-def best_epoch(history: list[Epoch]) -> Epoch:
-    return max(history, key=lambda epoch: epoch.metrics["val_cider"])
 
 
 class Worker:
     def __init__(self, job: Job) -> None:
         context = ray.train.get_context()
         self.rank, self.workers = context.get_world_rank(), context.get_world_size()
-        self.job, self.recipe, self.bundle = job, job.recipe, job.untrained
-        # Ray Data cuts equal shards, so every worker takes the same number of steps.
-        self.batch_size = self.recipe.batch_size // self.workers
-        shard = sum(len(wanted.rows) for wanted in job.train) // self.workers
-        steps = self.recipe.epochs * ceil(shard / self.batch_size)
-        self.learner = Learner(
-            self.bundle.decoder, self.bundle.vocabulary, self.recipe, steps, Hardware.detect()
-        )
+        self.job, self.recipe, self.hardware = job, job.recipe, Hardware.detect()
+        self.network = Network(job.start, self.recipe.trains_encoder)
+        self.batch_size = job.batch_size(self.workers)
         self.history: list[Epoch] = []
-        self.best: dict[str, torch.Tensor] = {}
+        self.best = self.network.snapshot()
 
     def run(self) -> None:
-        self._restore()
-        while not self._finished():
-            number = len(self.history) + 1
-            metrics = self._train(number)
-            captions, references = self._validate()
-            metrics["val_cider"] = cider(captions, references)
-            samples: list[dict[str, object]] = [
-                {"caption": caption, "references": own}
-                for caption, own in zip(captions[:_SAMPLES], references, strict=False)
-            ]
-            self.history.append(Epoch(number, metrics, samples))
-            if best_epoch(self.history).number == number:
-                self.best = deepcopy(self.learner.decoder.state_dict())
-            self._report()
+        resumed = self._restore()
+        for stage in self.recipe.stages():
+            if self._finished(stage):
+                continue
+            learner = self._learner(stage)
+            if self._epochs(stage):
+                learner.load_state_dict(resumed)
+            else:
+                self.network.restore(self.best)
+            while not self._finished(stage):
+                self._epoch(stage, learner)
         if self.rank == 0:
             self.job.write_history(self.history)
             storage.write(self.job.best_weights, save(self.best))
 
-    def _finished(self) -> bool:
-        done = len(self.history)
-        stale = done - best_epoch(self.history).number if done else 0
-        return done >= self.recipe.epochs or stale >= self.recipe.patience
+    def _epochs(self, stage: Stage) -> list[Epoch]:
+        return [epoch for epoch in self.history if epoch.stage == stage.name]
 
-    def _train(self, number: int) -> dict[str, float]:
+    def _finished(self, stage: Stage) -> bool:
+        epochs = self._epochs(stage)
+        stale = epochs[-1].number - best_epoch(epochs).number if epochs else 0
+        return len(epochs) >= stage.epochs or stale >= self.recipe.patience
+
+    def _learner(self, stage: Stage) -> Learner:
+        objective: Objective
+        if stage.name == "likelihood":
+            objective = Likelihood(self.job.start, self.recipe.label_smoothing)
+        else:
+            objective = SelfCritical(self.job.start, self.job.captions)
+        # Ray Data cuts equal shards, so every worker takes the same number of steps.
+        steps = ceil(len(self.job.captions) // self.workers / self.batch_size)
+        return Learner(self.network, objective, stage, stage.epochs * steps, self.hardware)
+
+    def _epoch(self, stage: Stage, learner: Learner) -> None:
+        number = len(self.history) + 1
+        metrics = self._train(number, learner)
+        metrics["learning_rate"] = stage.learning_rate * learner.schedule
+        captions, references = zip(*self._validate(), strict=True)
+        metrics["val_cider"] = cider(captions, references)
+        samples: list[dict[str, object]] = [
+            {"caption": caption, "references": own}
+            for caption, own in zip(captions[:_SAMPLES], references, strict=False)
+        ]
+        self.history.append(Epoch(number, stage.name, metrics, samples))
+        if best_epoch(self.history).number == number:
+            self.best = self.network.snapshot()
+        self._report(learner)
+
+    def _train(self, number: int, learner: Learner) -> dict[str, float]:
         # Seeded by the epoch, so that a resumed run repeats an undisturbed one.
         seed = hash((self.recipe.seed, number, self.rank)) % 2**32
         torch.manual_seed(seed)
@@ -81,34 +98,34 @@ class Worker:
             local_shuffle_seed=seed,
         )
         started = time.monotonic()
-        losses = [self.learner.step(from_columns(b), b["captions"].to_pylist()) for b in batches]
+        measure = fmean(map(learner.step, batches))
         seconds = time.monotonic() - started
-        captions = sum(len(own) for wanted in self.job.train for own in wanted.captions)
         return {
-            "train_loss": fmean(losses),
-            "learning_rate": self.learner.learning_rate,
+            learner.objective.measure: measure,
             "epoch_seconds": seconds,
-            "captions_per_second": captions / seconds,
+            "captions_per_second": sum(map(len, self.job.captions)) / seconds,
         }
 
-    def _validate(self) -> Captioned:
+    @torch.no_grad()
+    def _validate(self) -> list[tuple[str, list[str]]]:
         """Not from a Ray Data shard, which would drop the images that don't divide evenly."""
-        captioner = FeatureCaptioner(self.bundle, self.learner.hardware)
-        own = caption_slices(captioner, self.job.validation[self.rank :: self.workers])
+        captioner, own = FeatureCaptioner(self.job.start, self.hardware), []
+        for batch in read_batches(self.job.validation[self.rank :: self.workers], BATCH):
+            with self.hardware.autocast():
+                features = self.network.features(batch)
+            captions = (caption.text for caption in captioner(features))
+            own += list(zip(captions, batch["captions"].to_pylist(), strict=True))
         shares = [own] * self.workers
         dist.all_gather_object(shares, own)
-        return Captioned(
-            [caption for share in shares for caption in share.captions],
-            [references for share in shares for references in share.references],
-        )
+        return [pair for share in shares for pair in share]
 
-    def _report(self) -> None:
+    def _report(self, learner: Learner) -> None:
         metrics = self.history[-1].metrics
         if self.rank:
             ray.train.report(metrics)
             return
         state = {
-            "learner": self.learner.state_dict(),
+            "learner": learner.state_dict(),
             "best": self.best,
             "history": [asdict(epoch) for epoch in self.history],
         }
@@ -117,13 +134,14 @@ class Worker:
             ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder))
         self.job.write_history(self.history)
 
-    def _restore(self) -> None:
+    def _restore(self) -> dict[str, Any]:
+        """Gives the state of the last learner, if there was one."""
         if (checkpoint := ray.train.get_checkpoint()) is None:
-            return
+            return {}
         with checkpoint.as_directory() as folder:
             state = torch.load(Path(folder, "state.pt"), "cpu", weights_only=True)
-        self.learner.load_state_dict(state["learner"])
         self.best, self.history = state["best"], [Epoch(**fields) for fields in state["history"]]
+        return dict(state["learner"])
 
 
 def train_loop(config: dict[str, Any]) -> None:

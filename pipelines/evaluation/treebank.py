@@ -2,10 +2,13 @@
 
 pycocoevalcap makes them with Stanford's PTBTokenizer, which needs Java and a writable install,
 and moves captions onto the wrong images after an unusual line break. These rules give its
-tokens for ordinary captions; tests hold them to it on real ones.
+tokens for ordinary captions; tests hold them to it on real ones. Scripts without spaces are
+scored by character, where it would take a sentence for one word.
 """
 
 import re
+
+from raycap.models.words import space_out
 
 _TOKEN = re.compile(
     r"""
@@ -28,5 +31,5 @@ _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-
 
 def treebank(caption: str) -> str:
     """Lower-cased tokens joined by single spaces, with nothing that a scorer takes for a break."""
-    tokens = _TOKEN.findall(caption.lower().replace("’", "'"))
+    tokens = _TOKEN.findall(space_out(caption).lower().replace("’", "'"))
     return " ".join(_BRACKETS.get(token, token) for token in tokens)

@@ -1,0 +1,71 @@
+"""Scores, of our models and of anyone's captions."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from raycap.jobs import terminal
+from raycap.jobs.commands.options import Beam, Data, Groups, Json, Model, ModelName
+from raycap.pipelines.settings import MODEL_NAME
+
+
+def evaluate(
+    data: Data,
+    model: Model = None,
+    against: Annotated[
+        str | None, Option(metavar="MODEL", help="A second model, to tell whether the two differ.")
+    ] = None,
+    split: Annotated[str | None, Option(help="Default: test, or val if there is none.")] = None,
+    beam: Beam = None,
+    groups: Groups = None,
+    report: Annotated[Path | None, Option(dir_okay=False, help="Where the HTML goes.")] = None,
+    model_name: ModelName = MODEL_NAME,
+    as_json: Json = False,
+) -> None:
+    """Score a model's captions, and write a report."""
+    from raycap.pipelines.catalogue import load_model
+    from raycap.pipelines.data.prepare import prepare
+    from raycap.pipelines.evaluation.evaluate import evaluate
+    from raycap.pipelines.evaluation.report import publish
+
+    names = [against, model] if against else [model]
+    models = [load_model(name, model_name, beam=beam) for name in names]
+    evaluation = evaluate(models, prepare(*data), split, groups)
+    *others, summary = (entry.summary for entry in evaluation.entries)
+    summary |= {"against": others[0]} if others else {}
+    summary |= {"report": str(publish(evaluation, report))}
+    _show(summary, as_json)
+    terminal.tell(f"Report: {summary['report']}")
+
+
+def score(
+    results: Annotated[str, Argument(help="A COCO results file, from any system.")],
+    references: Annotated[str, Argument(help="The annotation file with the true captions.")],
+    groups: Groups = None,
+    as_json: Json = False,
+) -> None:
+    """Score a COCO results file."""
+    from raycap.pipelines.evaluation.scoring import score_results
+
+    _show(score_results(results, references, groups), as_json)
+
+
+def _show(summary: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        terminal.show_json(summary)
+        return
+    header = ["", "score", "95% interval", f"over {summary['group_count']} groups"]
+    if "against" in summary:
+        header += [summary["against"]["model"], "lead over it"]
+    terminal.show_table(header, (_row(summary, metric) for metric in summary["intervals"]))
+    terminal.show(", ".join(f"{key} {round(value, 1)}" for key, value in summary["style"].items()))
+
+
+def _row(summary: dict[str, Any], metric: str) -> Iterator[object]:
+    yield from (metric, summary[metric], "{:.1f} to {:.1f}".format(*summary["intervals"][metric]))
+    yield "{mean:.1f} ± {std:.1f}".format(**summary["groups"][metric])
+    if "against" in summary:
+        yield summary["against"][metric]
+        yield "{:+.1f} to {:+.1f}".format(*summary["lead"][metric])

@@ -1,0 +1,81 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from support.s3 import seaweedfs
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+
+
+def _require(found, reason):
+    if not found:
+        (pytest.fail if os.environ.get("RAYCAP_TEST_DATA") else pytest.skip)(reason)
+    return found
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_user(tmp_path_factory):
+    """No test may reach the developer's own models, cluster or cloud account."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("AWS_") or name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+                patch.delenv(name)
+        patch.delenv("RAYCAP_STORAGE", raising=False)
+        patch.setenv("RAYCAP_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty RAYCAP_HOME."""
+    monkeypatch.setenv("RAYCAP_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("RAYCAP_TEST_DATA")
+    _require(folder and Path(folder).is_dir(), "RAYCAP_TEST_DATA names no folder of real photos")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def java():
+    _require(shutil.which("java"), "Java is not installed")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return _require(shutil.which("chromium"), "Chromium is not installed")
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """The variables that point a client at a real S3 server with an empty bucket, `photos`."""
+    weed = _require(shutil.which("weed"), "SeaweedFS's `weed` is not installed")
+    with seaweedfs(weed, tmp_path_factory.mktemp("s3"), "photos") as variables:
+        yield variables
