@@ -6,15 +6,21 @@ from collections.abc import Iterator
 import httpx
 
 from raycap.jobs.scenes import write_scenes
+from raycap.models.decoder import DecoderConfig
 from raycap.pipelines import cluster, settings
 from raycap.pipelines.catalogue import load_model
-from raycap.pipelines.recipes import RECIPES
+from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.run import run
 from raycap.serve.deployment import HOST, serving
 
 MODEL_NAME = "raycap-demo"
-RECIPE = RECIPES["aicrl"].override(
-    {"decoder.hidden": 128, "decoder.embedding": 64, "epochs": 6, "batch_size": 16}
+RECIPE = Recipe(
+    name="demo",
+    encoder="clip-resnet50",
+    decoder=DecoderConfig("attention", "lstm", hidden=128, embedding=64),
+    learning_rate=1e-2,
+    epochs=6,
+    batch_size=16,
 )
 _REQUESTS = 6
 

@@ -40,7 +40,8 @@ class ConditionedDecoder(Decoder):
         self.W_image = nn.Linear(summary_size, self.stack.gate_size, bias=False)
 
     def summary(self, features: Features) -> Tensor:
-        return F.rms_norm(self.image_dropout(features.grid).mean(1), [COMPONENTS])
+        mean: Tensor = self.image_dropout(F.rms_norm(features.grid.mean(1), [COMPONENTS]))
+        return mean
 
     def context(self, features: Features) -> Context:
         return (self.W_image(self.summary(features)),)

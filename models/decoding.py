@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from raycap.models.errors import RaycapError
-from raycap.models.vocabulary import END, PAD, START, UNKNOWN
+from raycap.models.vocabulary import END, PAD, UNWRITTEN
 
 MAX_BEAM = 32
 MAX_WORDS = 200
@@ -51,7 +51,7 @@ class Decoding:
             begun_again = (runs[..., :-1] == words[:, None, length - n + 1 :]).all(2)
             log_p.scatter_(1, torch.where(begun_again, runs[..., -1], PAD), _LAST_RESORT)
         log_p[:, END].clamp_(min=_LAST_RESORT)
-        log_p[:, [PAD, START, UNKNOWN]] = -inf
+        log_p[:, UNWRITTEN] = -inf
         if length < self.min_words:
             log_p[:, END] = -inf
         if length == self.max_words:

@@ -16,6 +16,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from raycap.models.hardware import Hardware
 from raycap.models.winograd import WinogradConv
 
+_ONEDNN = torch.ops.mkldnn
+
 
 class FeatureMaps(nn.Module):
     """A timm network without its head."""
@@ -38,19 +40,16 @@ class _FusedConv(nn.Module):
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if x.shape not in self.packed:
-            pack = torch.ops.mkldnn._reorder_convolution_weight
+            pack = _ONEDNN._reorder_convolution_weight
             self.packed[x.shape] = pack(self.weight, *self.geometry, x.shape)
         conv = x, self.packed[x.shape], self.bias, *self.geometry
-        y: Tensor
-        if shortcut is None:
-            y = torch.ops.mkldnn._convolution_pointwise(
-                *conv, "relu" if self.relu else "none", [], ""
-            )
-        else:  # into the shortcut, which a residual block needs no more
-            after = "relu" if self.relu else None
-            y = torch.ops.mkldnn._convolution_pointwise_.binary(
-                shortcut, *conv, "add", 1, after, [], ""
-            )
+        plain, adding = _ONEDNN._convolution_pointwise, _ONEDNN._convolution_pointwise_.binary
+        y: Tensor = (
+            plain(*conv, "relu" if self.relu else "none", [], "")
+            if shortcut is None
+            # In place: a residual block has no more use for its shortcut.
+            else adding(shortcut, *conv, "add", 1, "relu" if self.relu else None, [], "")
+        )
         return y
 
 
@@ -58,7 +57,7 @@ def optimise(cnn: nn.Module, hardware: Hardware) -> nn.Module:
     """`FeatureMaps` of `cnn`, which it takes over."""
     _fold_batch_norms(cnn)
     maps = fx.symbolic_trace(FeatureMaps(cnn.to(hardware.device, hardware.dtype)))
-    maps.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    maps.to(memory_format=torch.channels_last)
     for node in _calls(maps, nn.Identity):
         _absorb(node.all_input_nodes[0], node)
     if hardware.device.type == "cpu":

@@ -1,5 +1,7 @@
 """How unlikely a decoder finds given captions: the training loss."""
 
+from math import inf
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,14 +9,19 @@ from torch import Tensor
 from raycap.models.decoder import Decoder, Rows
 from raycap.models.deferred import DeferredGradients
 from raycap.models.encoders import Features
-from raycap.models.vocabulary import PAD, START
+from raycap.models.vocabulary import PAD, START, UNWRITTEN
 
 
 def caption_losses(
-    decoder: Decoder, features: Features, tokens: Tensor, label_smoothing: float = 0.0
+    decoder: Decoder,
+    features: Features,
+    tokens: Tensor,
+    label_smoothing: float = 0.0,
+    temperature: float | None = None,
 ) -> Tensor:
     """-log p(caption | image): tokens [images, width, length] → [images, width].
 
+    With a `temperature`, p is the chance that `search` would sample the caption.
     Captions are stepped longest first, so those still going at any step are the leading rows.
     """
     images, width, _ = tokens.shape
@@ -37,6 +44,9 @@ def caption_losses(
     places = order.expand_as(real)[real]
     logits = decoder.logits(torch.cat(outputs), context, places // width)
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    if temperature:
+        logits = logits / temperature
+        logits[:, UNWRITTEN] = -inf
     losses = F.cross_entropy(
         logits, targets[real], label_smoothing=label_smoothing, reduction="none"
     )

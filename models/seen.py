@@ -20,7 +20,7 @@ class Seen:
     def plus(self, keys: Iterable[str]) -> "Seen":
         return Seen(np.union1d(self.hashes, np.fromiter(map(_hash, keys), np.int64)))
 
-    def __contains__(self, key: str) -> bool:
-        value = _hash(key)
+    def __contains__(self, key: object) -> bool:
+        value = _hash(str(key))
         place = self.hashes.searchsorted(value)
         return bool(place < len(self.hashes) and self.hashes[place] == value)

@@ -13,6 +13,7 @@ from raycap.models.words import join_words, split_words
 
 PAD, START, END, UNKNOWN = range(4)
 FIRST_WORD = 4
+UNWRITTEN = [PAD, START, UNKNOWN]  # never part of a caption
 
 
 @dataclass(frozen=True)

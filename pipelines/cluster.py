@@ -26,11 +26,14 @@ _PRIVATE = {
     "NCCL_SOCKET_IFNAME": "lo",
 }
 
-# By default glibc hands large tensors back to the kernel, and each batch faults them in again.
-KEEP_MEMORY = {
+# For the processes that run torch.
+TORCH_ENV = {
+    # By default glibc hands large tensors back to the kernel, and each batch faults them in again.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**31),
     "MALLOC_ARENA_MAX": "1",
+    # OpenMP's threads spin while they wait. On a busy machine that starves the one they wait for.
+    "GOMP_SPINCOUNT": "10000",
 }
 
 

@@ -64,7 +64,7 @@ def encode(
         # A CPU actor keeps a core busy, but if it reserved all of it the reads would never run.
         num_cpus=0 if gpus else 0.5,
         num_gpus=1 if gpus else 0,
-        runtime_env={"env_vars": cluster.KEEP_MEMORY},
+        runtime_env={"env_vars": cluster.TORCH_ENV},
     )
     yield from data.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
 

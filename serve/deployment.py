@@ -59,7 +59,7 @@ def serving(model: Model, port: int) -> Iterator[str]:
         options = {
             "num_cpus": threads,
             "num_gpus": min(cluster.gpus(), 1),
-            "runtime_env": {"env_vars": cluster.KEEP_MEMORY},
+            "runtime_env": {"env_vars": cluster.TORCH_ENV},
         }
         service = CaptionService.options(ray_actor_options=options)  # type: ignore[attr-defined]
         serve.start(http_options={"host": HOST, "port": port})

@@ -84,7 +84,7 @@ def evaluate(
     for model, by_digest in zip(models, captioned, strict=True):
         captions = [by_digest[example.digest] for example in examples]
         statistics = Statistics.of(captions, [example.captions for example in examples])
-        summary = {"model": model.name, "split": split, "left_out": left_out}
+        summary: dict[str, Any] = {"model": model.name, "split": split, "left_out": left_out}
         summary |= summarise(captions, statistics, groups)
         novel = (sentence_key(caption) not in model.bundle.seen for caption in captions)
         summary["style"]["novel"] = 100 * fmean(novel)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
 
 import pyarrow as pa
 import ray.data
@@ -82,7 +83,7 @@ def _trainer(job: Job, workers: int | None) -> TorchTrainer:
             storage_filesystem=filesystem,
             checkpoint_config=CheckpointConfig(num_to_keep=2),
             failure_config=FailureConfig(max_failures=3),
-            worker_runtime_env={"env_vars": cluster.KEEP_MEMORY},
+            worker_runtime_env={"env_vars": cluster.TORCH_ENV},  # type: ignore[call-arg]
         ),
     )
 
@@ -92,8 +93,7 @@ def _dataset(pieces: Sequence[Piece]) -> ray.data.Dataset:
     starts = range(0, len(rows), _PIECES_PER_READ)
     blocks = [pa.Table.from_pylist(rows[n : n + _PIECES_PER_READ]) for n in starts]
     data = ray.data.from_arrow(blocks).map_batches(
-        read_pieces,
-        fn_args=(type(pieces[0]),),
+        partial(read_pieces, kind=type(pieces[0])),
         batch_size=None,
         batch_format="pyarrow",
         num_cpus=0.5,

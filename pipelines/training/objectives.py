@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from raycap.models.bundle import Bundle
+from raycap.models.dropout import Dropout
 from raycap.models.encoders import Features
 from raycap.models.likelihood import caption_losses
 from raycap.models.search import search
 from raycap.models.vocabulary import PAD
+from raycap.models.words import repeats
 from raycap.pipelines.training.reward import CiderReward
 
 Captions = Sequence[Sequence[str]]  # each image's
 
 _SAMPLES = 5  # for each image
+_TEMPERATURE = 0.7  # at 1, label smoothing puts a random word into most samples
 _MOST_CORPUS_IMAGES = 20_000  # plenty to tell how rare a phrase is, in bounded memory
 
 
@@ -51,25 +53,33 @@ class SelfCritical:
     measure = "train_reward"
 
     def __init__(self, bundle: Bundle, corpus: Captions) -> None:
-        self.bundle = bundle
-        self.sampling = replace(bundle.decoding, top=_SAMPLES, temperature=1.0)
-        self.reward = CiderReward(list(map(self._split, corpus[:_MOST_CORPUS_IMAGES])))
+        self.bundle, self.dropout = bundle, Dropout(bundle.decoder.config.image_dropout)
+        self.sampling = replace(
+            bundle.decoding, top=_SAMPLES, temperature=_TEMPERATURE, no_repeat=0
+        )
+        self.cider = CiderReward(list(map(self._split, corpus[:_MOST_CORPUS_IMAGES])))
 
     def _split(self, captions: Sequence[str]) -> list[list[str]]:
         return list(map(self.bundle.vocabulary.split, captions))
 
+    def _rewards(self, samples: list[list[int]], references: Sequence[str]) -> list[float]:
+        sentences = list(map(self.bundle.vocabulary.spell, samples))
+        run = self.bundle.decoding.no_repeat
+        return [
+            cider / 2 if run and repeats(words, run) else cider
+            for cider, words in zip(
+                self.cider(sentences, self._split(references)), sentences, strict=True
+            )
+        ]
+
     def __call__(self, features: Features, captions: Captions) -> Tally:
-        decoder, vocabulary = self.bundle.decoder, self.bundle.vocabulary
-        tokens = search(decoder.eval(), features, self.sampling).tokens
-        rewards = torch.tensor(
-            [
-                self.reward(list(map(vocabulary.spell, samples)), self._split(references))
-                for samples, references in zip(tokens.tolist(), captions, strict=True)
-            ],
-            device=tokens.device,
-        )
-        advantages = rewards - rewards.mean(1, keepdim=True)
-        loss = (advantages * caption_losses(decoder.train(), features, tokens)).sum()
+        # The gradient must be that of the very distribution that was sampled, or it can grow
+        # without bound. So the only dropout is one mask, on the image, shared by both passes.
+        decoder, features = self.bundle.decoder.eval(), Features(*map(self.dropout, features))
+        tokens = search(decoder, features, self.sampling).tokens
+        losses = caption_losses(decoder, features, tokens, temperature=self.sampling.temperature)
+        rewards = losses.new_tensor(list(map(self._rewards, tokens.tolist(), captions)))
+        loss = ((rewards - rewards.mean(1, keepdim=True)) * losses).sum()
         measured = rewards.new_tensor(rewards.numel())
         return Tally(loss, (tokens != PAD).sum(), 100 * rewards.sum(), measured)
 
