@@ -32,8 +32,6 @@ TORCH_ENV = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**31),
     "MALLOC_ARENA_MAX": "1",
-    # OpenMP's threads spin while they wait. On a busy machine that starves the one they wait for.
-    "GOMP_SPINCOUNT": "10000",
 }
 
 

@@ -28,7 +28,8 @@ def run(
         raise RaycapError("Two recipes have one name. Leave one out, or rename its file.")
     manifest = prepare(*data)
     with cluster.connect():
-        versions = {r.name: train(manifest, r, model_name, workers, parent) for r in recipes}
+        trained = train(manifest, recipes, model_name, workers, parent)
+        versions = {recipe.name: version for recipe, version in zip(recipes, trained, strict=True)}
         evaluation = evaluate([Model(str(v), v.bundle()) for v in versions.values()], manifest)
     entries = dict(zip(versions, evaluation.entries, strict=True))
     for name, entry in entries.items():

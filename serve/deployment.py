@@ -17,6 +17,7 @@ from raycap.models.images import SIDE, Pixels
 from raycap.pipelines import cluster
 from raycap.pipelines.catalogue import Model
 from raycap.serve.api import build_api
+from raycap.serve.listeners import listen_on_the_nodes_address
 
 HOST = "127.0.0.1"
 _APPLICATION = "raycap"
@@ -28,6 +29,7 @@ _MOST_THREADS = 8
 @serve.ingress()
 class CaptionService:
     def __init__(self, model: "ray.ObjectRef[Model]", threads: int) -> None:
+        listen_on_the_nodes_address()
         torch.set_num_threads(threads)
         self.version, bundle = ray.get(model)
         self.captioner = Captioner.load(bundle)

@@ -120,7 +120,7 @@ def train(
     (chosen, *others), model = _choose([recipe], settings, epochs, parent)
     if others:
         raise RaycapError(f"{recipe} is several recipes. `raycap run` trains several.")
-    version = train(prepare(*data), chosen, model_name, workers, model)
+    (version,) = train(prepare(*data), [chosen], model_name, workers, model)
     if as_json:
         terminal.show_json({"model": str(version), "champion": str(champion(model_name))})
     else:

@@ -38,7 +38,7 @@ class _Shown(NamedTuple):
 
 
 def publish(evaluation: Evaluation, path: Path | None = None) -> Path:
-    """Write the report, and log it and the scores to each model's run."""
+    """Write the report, and log it to each model's run."""
     captions = [(entry.model.name, entry.captions) for entry in evaluation.entries]
     key = fingerprint(data_fingerprint(evaluation.examples), captions)
     name, page = f"reports/{evaluation.split}-{key}.html", render(evaluation)
@@ -49,7 +49,9 @@ def publish(evaluation: Evaluation, path: Path | None = None) -> Path:
             run = registry.resolve(entry.model.name).run
             run.log_text(page, name)
         else:
-            run = Run.find_or_create(_EXPERIMENT, entry.model.name, key)
+            run = Run.find_or_create(
+                _EXPERIMENT, entry.model.name, fingerprint(entry.model.name, key)
+            )
             with run.in_progress():
                 run.log_text(page, name)
     return path

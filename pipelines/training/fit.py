@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 import ray.data
@@ -22,10 +23,14 @@ _PIECES_PER_READ = 16
 _TIMEOUT_S = 600  # for one worker to wait on the others
 
 
-def plan_workers(
-    workers: int | None, cpus: Sequence[int], gpus: int, batch: int
-) -> tuple[int, int]:
-    """How many workers, and the threads of each, for nodes with these `cpus`."""
+class Crew(NamedTuple):
+    jobs: int  # at a time
+    workers: int  # for each job
+    threads: int  # for each worker
+
+
+def plan_crew(workers: int | None, jobs: int, cpus: Sequence[int], gpus: int, batch: int) -> Crew:
+    """For nodes with these `cpus`. Jobs side by side use cores far better than threads do."""
     if workers is None:
         workers = min(gpus, batch) or 1
     room, kind = (gpus, "GPUs") if gpus else (sum(cpus), "CPUs")
@@ -34,37 +39,34 @@ def plan_workers(
             f"Can't train with {workers} workers: the cluster has {room} {kind}, and a batch has "
             f"{batch} images. Ask for 1 to {min(room, batch)}."
         )
-    fitting = (n for n in range(1, _MOST_THREADS + 1) if sum(c // n for c in cpus) >= workers)
-    return workers, 1 if gpus else max(fitting)
+    jobs, threads = min(jobs, room // workers), range(1, _MOST_THREADS + 1)
+    fitting = (n for n in threads if sum(c // n for c in cpus) >= jobs * workers)
+    return Crew(jobs, workers, 1 if gpus else max(fitting))
 
 
-def fit(job: Job, workers: int | None) -> Iterator[Epoch]:
-    """Train, or resume, giving each epoch as it ends."""
-    trainer = _trainer(job, workers)
-    done: Future[None] = Future()
+def fit(job: Job, crew: Crew) -> Iterator[list[Epoch]]:
+    """Train, or resume, giving the epochs so far every second."""
+    if not storage.is_file(job.best_weights):
+        trainer = _trainer(job, crew.workers, crew.threads)
+        done: Future[None] = Future()
 
-    def run() -> None:
-        try:
-            trainer.fit()
-            done.set_result(None)
-        except BaseException as error:  # noqa: BLE001 - raised again below
-            done.set_exception(error)
+        def run() -> None:
+            try:
+                trainer.fit()
+                done.set_result(None)
+            except BaseException as error:  # noqa: BLE001 - raised again below
+                done.set_exception(error)
 
-    # In the main thread `fit` would take over Ctrl-C for good, and end with status 0.
-    threading.Thread(target=run, daemon=True).start()
-    given, running = 0, True
-    while running:
-        running = not wait([done], timeout=1).done
-        for epoch in job.read_history()[given:]:
-            given = epoch.number
-            yield epoch
-    done.result()
+        # In the main thread `fit` would take over Ctrl-C for good, and end with status 0.
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([done], timeout=1).done:
+            yield job.read_history()
+        done.result()
+    yield job.read_history()
 
 
-def _trainer(job: Job, workers: int | None) -> TorchTrainer:
+def _trainer(job: Job, workers: int, threads: int) -> TorchTrainer:
     cpus, gpus = cluster.node_cpus(), cluster.gpus()
-    batch = min(job.recipe.batch_size, len(job.captions))
-    workers, threads = plan_workers(workers, cpus, gpus, batch)
     # Workers that reserved every CPU would wait for ever on reads that can't run.
     resources = {"CPU": 0, "GPU": 1} if gpus else {"CPU": threads - 1 or 0.5}
     config = OneMachineConfig if len(cpus) == 1 else TorchConfig
@@ -96,7 +98,7 @@ def _dataset(pieces: Sequence[Piece]) -> ray.data.Dataset:
         partial(read_pieces, kind=type(pieces[0])),
         batch_size=None,
         batch_format="pyarrow",
-        num_cpus=0.5,
+        num_cpus=0.25,
     )
     data.context.execution_options.preserve_order = True
     return data

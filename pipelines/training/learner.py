@@ -1,5 +1,7 @@
 """The training step, in plain PyTorch. Inside a process group it is data-parallel."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +16,7 @@ from raycap.pipelines.training.objectives import Objective
 
 _WARM_UP = 0.05  # of a stage's steps
 _MAX_GRADIENT_NORM = 1.0
+_RECENCY = 9  # the average spans about the last ninth of the steps so far
 
 
 def _add_up(*tensors: Tensor) -> None:
@@ -44,6 +47,7 @@ class Learner:
             weights = [weight for weight in network.encoder.parameters() if weight.requires_grad]
             groups.append({"params": weights, "peak": stage.encoder_learning_rate})
         self.optimizer = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
+        self.average = {name: w.detach().clone() for name, w in network.learning().items()}
 
     @property
     def schedule(self) -> float:
@@ -71,16 +75,29 @@ class Learner:
             group["lr"] = group["peak"] * self.schedule
         self.optimizer.step()
         self.done += 1
+        for name, weight in self.network.learning().items():
+            self.average[name].lerp_(weight.detach(), _RECENCY / (self.done + _RECENCY))
         return measure
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The network has its recent average weights inside the block. They are free of the last
+        steps' noise, so epochs can be compared while the learning rate is still high."""
+        latest = self.network.snapshot()
+        self.network.restore(self.average)
+        yield
+        self.network.restore(latest)
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "network": self.network.snapshot(),
             "optimizer": self.optimizer.state_dict(),
+            "average": self.average,
             "done": self.done,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.restore(state["network"])
         self.optimizer.load_state_dict(state["optimizer"])
+        self.average = {name: w.to(self.hardware.device) for name, w in state["average"].items()}
         self.done = state["done"]

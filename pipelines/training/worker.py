@@ -76,7 +76,9 @@ class Worker:
         number = len(self.history) + 1
         metrics = self._train(number, learner)
         metrics["learning_rate"] = stage.learning_rate * learner.schedule
-        captions, references = zip(*self._validate(), strict=True)
+        with learner.averaged():
+            captions, references = zip(*self._validate(), strict=True)
+            weights = self.network.snapshot()
         metrics["val_cider"] = cider(captions, references)
         samples: list[dict[str, object]] = [
             {"caption": caption, "references": own}
@@ -84,7 +86,7 @@ class Worker:
         ]
         self.history.append(Epoch(number, stage.name, metrics, samples))
         if best_epoch(self.history).number == number:
-            self.best = self.network.snapshot()
+            self.best = weights
         self._report(learner)
 
     def _train(self, number: int, learner: Learner) -> dict[str, float]:

@@ -22,7 +22,8 @@ def test_the_starter_learns_new_words_and_tunes_its_cnn(tmp_path):
 
     with cluster.connect():
         recipe = load_recipe(None, settings, starter.bundle.recipe)
-        model = load_model(str(train(manifest, recipe, parent=starter)))
+        (version,) = train(manifest, [recipe], parent=starter)
+        model = load_model(str(version))
         (entry,) = evaluate([model], manifest).entries
 
     bundle, known = model.bundle, starter.bundle.vocabulary.words

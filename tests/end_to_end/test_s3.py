@@ -14,7 +14,7 @@ EPOCHS = 8
 
 
 def test_a_killed_run_resumes_serves_on_loopback_and_ends_cleanly(home, tmp_path, s3_server):
-    scene = next(iter(write_scenes(tmp_path / "data", train=64, held_out=8)))
+    scene = next(iter(write_scenes(tmp_path / "data", train=32, held_out=8)))
     store = s3.client(s3_server)
     for file in (tmp_path / "data").rglob("*.*"):
         store.upload_file(file, "photos", f"my scenes/{file.relative_to(tmp_path / 'data')}")

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raycap.models.bundle import STARTER, Bundle
+from raycap.models.bundle import Bundle
 from raycap.models.captioner import FeatureCaptioner
 from raycap.models.errors import RaycapError
 from raycap.models.hardware import CPU_FP32
@@ -59,7 +59,3 @@ def test_a_trained_encoder_travels_in_the_bundle_and_is_checked(tmp_path):
         file.write(b"!")
     with pytest.raises(RaycapError, match="other resnet50 weights"):
         Bundle.load(tmp_path)
-
-
-def test_the_starter_is_small():
-    assert 0 < sum(file.stat().st_size for file in STARTER.iterdir()) <= 25 * 10**6

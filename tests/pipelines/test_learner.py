@@ -13,7 +13,7 @@ from raycap.models.hardware import Hardware
 from raycap.models.likelihood import caption_losses
 from raycap.pipelines.data.manifest import Example, sentence_key
 from raycap.pipelines.recipes import load_recipe
-from raycap.pipelines.training.fit import plan_workers
+from raycap.pipelines.training.fit import plan_crew
 from raycap.pipelines.training.objectives import SelfCritical
 from raycap.pipelines.training.reward import CiderReward
 from raycap.pipelines.training.start import check_fits, starting_bundle
@@ -36,6 +36,7 @@ def test_a_restored_learner_takes_the_same_steps():
         learner.step(batch)
     other.load_state_dict(deepcopy(learner.state_dict()))
     assert [other.step(batch) for _ in range(3)] == [learner.step(batch) for _ in range(3)]
+    torch.testing.assert_close(other.average, learner.average)
 
 
 @pytest.mark.gpu
@@ -105,13 +106,19 @@ def test_decoding_allows_what_the_training_captions_do():
 
 
 @pytest.mark.parametrize(
-    ("workers", "cpus", "gpus", "plan"),
-    [(None, [2], 0, (1, 2)), (2, [2], 0, (2, 1)), (3, [8, 4], 0, (3, 4)), (None, [8], 4, (4, 1))],
+    ("workers", "jobs", "cpus", "gpus", "plan"),
+    [
+        (None, 1, [2], 0, (1, 1, 2)),
+        (None, 7, [2], 0, (2, 1, 1)),
+        (2, 7, [2], 0, (1, 2, 1)),
+        (3, 1, [8, 4], 0, (1, 3, 4)),
+        (None, 2, [8], 4, (1, 4, 1)),
+    ],
 )
-def test_workers_share_the_cluster(workers, cpus, gpus, plan):
-    assert plan_workers(workers, cpus, gpus, batch=32) == plan
+def test_workers_share_the_cluster(workers, jobs, cpus, gpus, plan):
+    assert plan_crew(workers, jobs, cpus, gpus, batch=32) == plan
 
 
 def test_more_workers_than_the_cluster_can_hold_is_an_error():
     with pytest.raises(RaycapError, match="Ask for 1 to 2"):
-        plan_workers(3, [2], 0, batch=32)
+        plan_crew(3, 1, [2], 0, batch=32)

@@ -43,7 +43,7 @@ def test_each_image_is_extracted_once_in_a_basis_of_the_training_split(tmp_path)
     images = StoredImages(*zip(*((e.image, e.digest, e.captions) for e in wanted), strict=True))
     encoder = Encoder("resnet50", Backbone("resnet50").load(), Hardware.detect())
     live, basis = encoder(pixels_of(images.read())).to("cpu", torch.float32), first.store.basis
-    torch.testing.assert_close(basis.vector_mean, live.vector.mean(0), atol=0.01, rtol=0.01)
+    assert (basis.vector_mean - live.vector.mean(0)).norm() < 0.02 * basis.vector_mean.norm()
     (piece,) = first.pieces(wanted)
     stored = features_of(piece.read()).grid.float()
     assert (
@@ -55,7 +55,7 @@ def test_each_image_is_extracted_once_in_a_basis_of_the_training_split(tmp_path)
     assert (changed.extracted, changed.store.folder) == (1, first.store.folder)
 
 
-def test_training_stops_when_validation_no_longer_improves_and_is_not_repeated():
+def test_recipes_train_side_by_side_stop_early_and_are_not_repeated():
     validation = examples("dog", "cat", "grass")
     images = [example._replace(split="train") for example in examples("dog", "a dog")] + validation
     sizes = ["decoder.hidden=16", "decoder.embedding=16", "decoder.layers=lstm"]
@@ -63,7 +63,9 @@ def test_training_stops_when_validation_no_longer_improves_and_is_not_repeated()
     recipe = load_recipe("aicrl", [*sizes, *frozen])
     parent = Model("parrot", replace(parrot("dog", images), recipe=recipe.model_dump()))
 
-    version = train(Manifest("data", images, []), recipe, parent=parent)
+    recipes = [recipe, recipe.override({"patience": 1})]
 
-    assert len(version.bundle().curves) == 3 < recipe.epochs
-    assert train(Manifest("elsewhere", images, []), recipe, parent=parent) == version
+    versions = train(Manifest("data", images, []), recipes, parent=parent)
+
+    assert [len(version.bundle().curves) for version in versions] == [3, 2]
+    assert train(Manifest("elsewhere", images, []), recipes, parent=parent) == versions

@@ -7,7 +7,7 @@ from support.tiny import picture
 
 def write_image(path, number):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(picture((number % 256, number // 256, 90)))
+    path.write_bytes(picture((number * 97 % 256, number * 57 % 256, number // 256)))
 
 
 def flickr(folder, names, splits=None, first=0):
