@@ -25,7 +25,7 @@ from raycap.pipelines.features import extract_features
 from raycap.pipelines.recipes import check_choice
 
 _BASELINE_BATCHES = (4, 8, 32)
-_BASELINE_IMAGES = 64  # at each batch size: it has no start-up to spread, so a few give its rate
+_BASELINE_IMAGES = 96  # at each batch size: it has no start-up to spread, so a few give its rate
 
 
 def bench_features(folder: Path, encoder: str, count: int) -> dict[str, object]:

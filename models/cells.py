@@ -18,6 +18,12 @@ def _recurrent(hidden: int, gates: int) -> nn.Linear:
     return nn.Linear(hidden, gates * hidden, bias=False)
 
 
+def _shut(W: nn.Linear, gate: int, hidden: int, strength: float, key: Tensor) -> None:
+    units = slice(gate * hidden, gate * hidden + hidden // 2)
+    W.bias.data[units] = -strength
+    W.weight.data[units] += strength * key
+
+
 class GRU(nn.Module):
     """The m-GRU paper's equations 1 to 4.
 
@@ -30,8 +36,9 @@ class GRU(nn.Module):
         self.W = nn.Linear(inputs, 3 * hidden)
         self.U_rz, self.U_h = _recurrent(hidden, 2), _recurrent(hidden, 1)
 
-    def retain(self, bias: float) -> None:
-        self.W.bias.data.view(3, -1)[1] = -bias  # z
+    def latch(self, strength: float, key: Tensor) -> None:
+        """Start half the units keeping their state, except at an input x with x·key = 1."""
+        _shut(self.W, 1, self.state_size, strength, key)  # z
 
     def forward(self, xW: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
         xW_rz, xW_h = xW.split(2 * self.state_size, -1)
@@ -49,8 +56,8 @@ class InputOnlyGRU(nn.Module):
         self.state_size = hidden
         self.W = nn.Linear(inputs, 2 * hidden)
 
-    def retain(self, bias: float) -> None:
-        self.W.bias.data.view(2, -1)[0] = -bias  # z
+    def latch(self, strength: float, key: Tensor) -> None:
+        _shut(self.W, 0, self.state_size, strength, key)  # z
 
     def forward(self, xW: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
         z, candidate = xW.chunk(2, -1)
@@ -66,8 +73,9 @@ class LSTM(nn.Module):
         self.state_size = 2 * hidden
         self.W, self.U = nn.Linear(inputs, 4 * hidden), _recurrent(hidden, 4)
 
-    def retain(self, bias: float) -> None:
-        self.W.bias.data.view(4, -1)[1] = bias  # f
+    def latch(self, strength: float, key: Tensor) -> None:
+        _shut(self.W, 0, self.U.in_features, strength, key)  # i
+        _shut(self.W, 1, self.U.in_features, -strength, key)  # f, which is held open
 
     def forward(self, xW: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         h, c = state.chunk(2, -1)

@@ -105,9 +105,10 @@ def _variant(base: Recipe, name: str, **decoder: Any) -> Recipe:
 _MGRU = Recipe(
     name="mgru",
     encoder="vgg16",
-    decoder=DecoderConfig("once", "gru", dropout=0.3, image_dropout=0.5),
+    decoder=DecoderConfig("once", "gru", dropout=0.4, image_dropout=0.5),
     decoding=Decoding(beam=1),
     alphanumeric=True,
+    learning_rate=3e-3,
 )
 _AICRL = Recipe(
     name="aicrl",
