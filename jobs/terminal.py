@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
-from rich.table import Table
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines import settings
@@ -87,10 +86,11 @@ def show_json(value: object) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(*header, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(_cell, row))
-    _results.print(table, width=None if _results.is_terminal else 200)
+    """Never cut to the terminal's width: a model's address is there to be copied."""
+    lines = [list(header), *(list(map(_cell, row)) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        show("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def _cell(value: object) -> str:

@@ -49,4 +49,4 @@ def _row(entry: Entry) -> dict[str, Any]:
     bundle = entry.model.bundle
     minutes = sum(epoch["epoch_seconds"] for epoch in bundle.curves) / 60
     scores = {key: entry.summary[key] for key in METRICS}
-    return scores | {"parameters": bundle.parameters, "training_minutes": minutes}
+    return scores | {"parameters": bundle.parameters, "minutes": minutes}

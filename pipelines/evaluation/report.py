@@ -107,7 +107,7 @@ def _gaze(entry: Entry, shown: _Shown) -> list[tuple[str, str]]:
     maps = gaze(bundle.decoder, features, bundle.vocabulary.encode_batch([[shown.caption]]))
     if maps is None:
         return []
-    opacity = (220 * (1 - maps[0] / maps[0].amax(1, True))).byte().view(-1, 7, 7).numpy()
+    opacity = (190 * (1 - maps[0] / maps[0].amax(1, True))).byte().view(-1, 7, 7).numpy()
     veils = (Image.fromarray(np.stack([np.zeros_like(one), one], -1)) for one in opacity)
     words = bundle.vocabulary.split(shown.caption)
     return [(word, _inline(veil, "png")) for word, veil in zip(words, veils, strict=False)]

@@ -2,7 +2,8 @@
 
 import tempfile
 import time
-from dataclasses import asdict
+from copy import deepcopy
+from dataclasses import asdict, replace
 from math import ceil
 from pathlib import Path
 from statistics import fmean
@@ -111,7 +112,8 @@ class Worker:
     @torch.no_grad()
     def _validate(self) -> list[tuple[str, list[str]]]:
         """Not from a Ray Data shard, which would drop the images that don't divide evenly."""
-        captioner, own = FeatureCaptioner(self.job.start, self.hardware), []
+        as_saved = replace(self.job.start, decoder=deepcopy(self.network.decoder).half())
+        captioner, own = FeatureCaptioner(as_saved, self.hardware), []
         for batch in read_batches(self.job.validation[self.rank :: self.workers], BATCH):
             with self.hardware.autocast():
                 features = self.network.features(batch)
