@@ -32,18 +32,14 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     min_word_count: int = Field(default=5, ge=1)
     alphanumeric: bool = False
     epochs: int = Field(default=8, ge=1)
-    patience: int = Field(
-        default=4, ge=1
-    )  # epochs without a better validation CIDEr that end a stage
-    batch_size: int = Field(
-        default=32, ge=1
-    )  # images, each with all its captions, over all workers
+    patience: int = Field(default=4, ge=1)  # epochs without a better validation CIDEr
+    batch_size: int = Field(default=32, ge=1)  # images, over all workers
     learning_rate: float = Field(default=4e-3, gt=0)  # Adam's, at its peak
     encoder_learning_rate: float = Field(default=0.0, ge=0)  # above 0, the CNN learns too
     l2: float = Field(default=1e-6, ge=0)
     label_smoothing: float = Field(default=0.1, ge=0, lt=1)
     self_critical: float = Field(default=0.0, ge=0, le=1)  # the share of the epochs, at the end
-    self_critical_learning_rate: float = Field(default=4e-4, gt=0)
+    self_critical_learning_rate: float = Field(default=1.5e-4, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**31)
 
     @property
@@ -119,9 +115,8 @@ _AICRL = Recipe(
 _DEFAULT = Recipe(
     name="default",
     encoder="clip-resnet50",
-    decoder=DecoderConfig("grounded", "lstm", dropout=0.4, image_dropout=0.5),
-    decoding=Decoding(length_penalty=1.0, no_repeat=3),
-    min_word_count=4,
+    decoder=DecoderConfig("grounded", "lstm", dropout=0.5, image_dropout=0.3),
+    decoding=Decoding(no_repeat=3),
     epochs=14,
     learning_rate=3e-3,
     l2=0,

@@ -13,12 +13,13 @@ from raycap.models.likelihood import caption_losses
 from raycap.models.search import search
 from raycap.models.vocabulary import PAD
 from raycap.models.words import repeats
-from raycap.pipelines.training.reward import CiderReward
+from raycap.pipelines.training.reward import CiderReward, bleu_rewards
 
 Captions = Sequence[Sequence[str]]  # each image's
 
 _SAMPLES = 5  # for each image
 _TEMPERATURE = 0.7  # at 1, label smoothing puts a random word into most samples
+_BLEU_WEIGHT = 2  # which makes its share of the reward about that of CIDEr
 _MOST_CORPUS_IMAGES = 20_000  # plenty to tell how rare a phrase is, in bounded memory
 
 
@@ -64,12 +65,11 @@ class SelfCritical:
 
     def _rewards(self, samples: list[list[int]], references: Sequence[str]) -> list[float]:
         sentences = list(map(self.bundle.vocabulary.spell, samples))
-        run = self.bundle.decoding.no_repeat
+        truth, run = self._split(references), self.bundle.decoding.no_repeat
+        scores = self.cider(sentences, truth), bleu_rewards(sentences, truth)
         return [
-            cider / 2 if run and repeats(words, run) else cider
-            for cider, words in zip(
-                self.cider(sentences, self._split(references)), sentences, strict=True
-            )
+            (cider + _BLEU_WEIGHT * bleu) / (2 if run and repeats(words, run) else 1)
+            for words, cider, bleu in zip(sentences, *scores, strict=True)
         ]
 
     def __call__(self, features: Features, captions: Captions) -> Tally:

@@ -1,12 +1,15 @@
-"""What self-critical training rewards: CIDEr-D, over words and the end of the sentence.
+"""What self-critical training rewards: CIDEr-D and BLEU-4, over words and the end of the sentence.
 
-Counting the end is what keeps a model from stopping at "with a". pycocoevalcap's scorer can't
-serve here: it takes its word weights from the batch that it is given, and is several times slower.
+Counting the end is what keeps a model from stopping at "with a". pycocoevalcap's scorers can't
+serve here: its CIDEr weighs words by the batch that it is given, and both are several times slower.
 """
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from math import exp, log, sqrt
+from operator import or_
+from statistics import geometric_mean
 from typing import NamedTuple
 
 Sentence = Sequence[str]
@@ -60,3 +63,18 @@ def _similarity(ours: _Vector, theirs: _Vector) -> float:
         clipped = min(ours.weights[gram], theirs.weights[gram]) * theirs.weights[gram]
         cosines += clipped / (ours.norms[len(gram)] * theirs.norms[len(gram)])
     return cosines * exp(-((ours.length - theirs.length) ** 2) / (2 * _SIGMA**2))
+
+
+def bleu_rewards(sentences: Sequence[Sentence], references: Sequence[Sentence]) -> list[float]:
+    """Each sentence's BLEU-4, from 0 to 1. Half a match is added, or most would score 0."""
+    allowed = reduce(or_, map(_grams, references))
+    scores = []
+    for sentence in sentences:
+        matches = [0.5] * _LONGEST
+        for gram, n in (_grams(sentence) & allowed).items():
+            matches[len(gram) - 1] += n
+        length = len(sentence) + 1
+        precisions = (found / (max(length - n, 0) + 0.5) for n, found in enumerate(matches))
+        _, closest = min((abs(len(r) - len(sentence)), len(r) + 1) for r in references)
+        scores.append(geometric_mean(precisions) * exp(min(0, 1 - closest / length)))
+    return scores

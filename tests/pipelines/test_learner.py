@@ -1,3 +1,4 @@
+import math
 from copy import deepcopy
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from raycap.pipelines.data.manifest import Example, sentence_key
 from raycap.pipelines.recipes import load_recipe
 from raycap.pipelines.training.fit import plan_crew
 from raycap.pipelines.training.objectives import SelfCritical
-from raycap.pipelines.training.reward import CiderReward
+from raycap.pipelines.training.reward import CiderReward, bleu_rewards
 from raycap.pipelines.training.start import check_fits, starting_bundle
 from support import tiny, training
 
@@ -69,6 +70,15 @@ def test_the_reward_is_cider_with_an_end_token(images):
         {n: ended([sentence]) for n, (sentence, _) in enumerate(images)},
     )
     assert [reward([s], references)[0] for s, references in images] == pytest.approx(expected)
+
+
+def test_the_bleu_reward_clips_repeats_and_penalises_brevity():
+    sentences = [text.split() for text in ("a dog runs", "a a a", "a dog", "")]
+    whole, repeated, short, empty = bleu_rewards(sentences, [sentences[0], [*"abcdef"]])
+    assert whole == pytest.approx(1)
+    assert repeated == pytest.approx((2.5 / 4.5 * 0.5 / 3.5 * 0.5 / 2.5 * 0.5 / 1.5) ** 0.25)
+    assert short == pytest.approx((1.5 / 2.5 * 0.5 / 1.5) ** 0.25 * math.exp(1 - 4 / 3))
+    assert empty == pytest.approx(math.exp(1 - 4))
 
 
 def examples(*captions):
