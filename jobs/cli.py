@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from raycap.jobs import terminal
-from raycap.jobs.commands import inference, registry, scoring, showcase, training
+from raycap.jobs.commands import inference, registry, retrieval, scoring, showcase, training
 from raycap.jobs.commands.options import Verbose
 
 COMMANDS: tuple[Callable[..., None], ...] = (
@@ -28,6 +28,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     registry.rollback,
     registry.export,
     inference.caption,
+    retrieval.index,
+    retrieval.search,
     inference.serve,
     showcase.bench,
 )

@@ -9,6 +9,7 @@ from raycap.jobs.scenes import write_scenes
 from raycap.models.decoder import DecoderConfig
 from raycap.pipelines import cluster, settings
 from raycap.pipelines.catalogue import load_model
+from raycap.pipelines.index.store import Index
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.run import run
 from raycap.serve.deployment import HOST, serving
@@ -32,16 +33,23 @@ def demo() -> Iterator[str]:
     with cluster.connect():
         result = run([folder], [RECIPE], MODEL_NAME)
         model = result["models"][RECIPE.name]
-        with serving(load_model(model), _free_port()) as url, httpx.Client(trust_env=False) as http:
+        server = serving(load_model(model), Index.named(MODEL_NAME), _free_port())
+        with server as url, httpx.Client(trust_env=False) as http:
             yield f"\nScenes of kinds that the model never saw, sent to {url}/v1/caption:\n"
             for path in list(unseen)[:_REQUESTS]:
                 answer = http.post(f"{url}/v1/caption", content=path.read_bytes(), timeout=60)
                 yield f"  drawn:  {unseen[path].captions[0]}"
                 yield f"  answer: {answer.raise_for_status().json()['caption']}\n"
+            wanted = unseen[path].captions[0]
+            found = http.get(f"{url}/v1/search", params={"q": wanted, "top": 1}, timeout=60)
+            (hit,) = found.raise_for_status().json()["results"]
+            yield f"  search: {wanted}"
+            yield f"  found:  {hit['image']}, drawn as: {hit['references'][0]}\n"
     scores = result["scores"][RECIPE.name]
-    yield f"On all {len(unseen)}: BLEU-4 {scores['bleu_4']:.1f}.\n"
+    yield f"On all {len(unseen)} such scenes: BLEU-4 {scores['bleu_4']:.1f}.\n"
     yield "Try next:"
     yield f"  raycap caption '{path}' --model {model}"
+    yield f"  raycap search 'a red circle' --index {MODEL_NAME}"
     yield "  raycap run YOUR_DATA --serve    # a folder in the COCO or Flickr8k layout"
 
 

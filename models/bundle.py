@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
 from raycap.models.architectures import build_decoder
 from raycap.models.backbone import Backbone
@@ -17,6 +18,7 @@ from raycap.models.decoder import Decoder, DecoderConfig
 from raycap.models.decoding import Decoding
 from raycap.models.encoders import ENCODERS
 from raycap.models.errors import RaycapError
+from raycap.models.head import RetrievalHead
 from raycap.models.seen import Seen
 from raycap.models.vocabulary import Vocabulary
 
@@ -32,6 +34,7 @@ class Bundle:
     basis: Basis
     vocabulary: Vocabulary
     decoder: Decoder
+    head: RetrievalHead
     decoding: Decoding
     seen: Seen = field(default_factory=Seen)
     recipe: Mapping[str, Any] = field(default_factory=dict)  # the settings that trained it
@@ -48,9 +51,8 @@ class Bundle:
 
     def save(self, folder: Path, with_encoder: bool = False) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        # Half the size, and still finer than the bf16 that it was trained in.
-        weights = {name: tensor.half() for name, tensor in self.decoder.state_dict().items()}
-        save_file(weights, folder / "decoder.safetensors")
+        save_file(_halved(self.decoder), folder / "decoder.safetensors")
+        save_file(_halved(self.head), folder / "head.safetensors")
         save_file(self.basis.tensors(), folder / "basis.safetensors")
         save_file({"hashes": torch.from_numpy(self.seen.hashes)}, folder / "seen.safetensors")
         if with_encoder or self.backbone.trained:
@@ -93,16 +95,26 @@ class Bundle:
         config = DecoderConfig(**description["decoder"])
         decoder = build_decoder(config, len(vocabulary), len(basis.vector_mean))
         decoder.load_state_dict(load_file(folder / "decoder.safetensors"))
+        backbone = _read_backbone(folder, description["encoder"], description["encoder_trained"])
+        head = RetrievalHead(backbone.name, len(basis.vector_mean))
+        head.load_state_dict(load_file(folder / "head.safetensors"))
         return cls(
-            _read_backbone(folder, description["encoder"], description["encoder_trained"]),
+            backbone,
             basis,
             vocabulary,
             decoder.eval(),
+            head,
             Decoding(**description["decoding"]),
             Seen(load_file(folder / "seen.safetensors")["hashes"].numpy().copy()),
             description["recipe"],
             description["curves"],
         )
+
+
+def _halved(module: nn.Module) -> dict[str, Tensor]:
+    """Half the size, and still finer than the bf16 that it was trained in."""
+    weights = module.state_dict().items()
+    return {name: w.half() if w.is_floating_point() else w for name, w in weights}
 
 
 def _read_backbone(folder: Path, identity: Mapping[str, str], trained: bool) -> Backbone:

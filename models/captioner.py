@@ -72,10 +72,10 @@ class Captioner:
         return [image if isinstance(image, ImageError) else next(captions) for image in images]
 
     def caption_pixels(self, images: Sequence[Pixels]) -> list[Caption]:
-        if not images:
-            return []
-        features = self.encoder(torch.from_numpy(np.stack(images)))
-        return self.caption_features(self.basis.reduce(features))
+        return self.caption_features(self.features(images)) if images else []
+
+    def features(self, images: Sequence[Pixels]) -> Features:
+        return self.basis.reduce(self.encoder(torch.from_numpy(np.stack(images))))
 
 
 def as_row(result: Caption | ImageError, alternatives: bool = False) -> dict[str, Any]:

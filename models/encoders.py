@@ -22,6 +22,9 @@ class Features(NamedTuple):
     def to(self, device: torch.device, dtype: torch.dtype) -> "Features":
         return Features(self.grid.to(device, dtype), self.vector.to(device, dtype))
 
+    def take(self, images: list[int]) -> "Features":
+        return Features(self.grid[images], self.vector[images])
+
 
 def _fc7(cnn: Any, maps: Tensor) -> Tensor:
     # timm keeps these layers as convolutions, which would repack 400 MB of weights at each call.

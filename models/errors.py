@@ -11,3 +11,7 @@ class ImageError(RaycapError):
 
 class ImageTooLargeError(ImageError):
     """An image is past a stated limit."""
+
+
+class QueryError(RaycapError):
+    """A search can't be answered as it was asked."""

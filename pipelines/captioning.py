@@ -40,6 +40,14 @@ def caption_files(captioner: Captioner, files: Sequence[File]) -> Iterator[dict[
                 yield {"image": file.address, **as_row(result, alternatives)}
 
 
+def load_image(given: str) -> Pixels:
+    if not storage.is_file(storage.absolute(given)):
+        raise RaycapError(f"There is no file {given}. Check the address.")
+    if isinstance(image := _load(*find_images([given])), ImageError):
+        raise RaycapError(f"Can't use {given}: {image}.")
+    return image
+
+
 def _load(file: File) -> Pixels | ImageError:
     try:
         check_size(file.size)

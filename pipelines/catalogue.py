@@ -19,7 +19,8 @@ class Model(NamedTuple):
     @property
     def digest(self) -> str:
         """Of its weights, since a folder's name may come to mean others."""
-        weights = self.bundle.decoder.state_dict().values()
+        parts = self.bundle.decoder, self.bundle.head
+        weights = (tensor for part in parts for tensor in part.state_dict().values())
         return digest(b"".join(tensor.numpy().tobytes() for tensor in weights))
 
 

@@ -14,22 +14,28 @@ from raycap.models.images import SIDE
 
 def with_features(table: pa.Table, features: Features) -> pa.Table:
     """`table`'s digest and error, beside these features."""
-    columns = {
-        name: pa.array([row.tobytes() for row in tensor.to("cpu", STORED).numpy()], pa.binary())
-        for name, tensor in features._asdict().items()
-    }
+    columns = {name: column_of(part.to(STORED)) for name, part in features._asdict().items()}
     return pa.table({"digest": table["digest"], "error": table["error"], **columns})
 
 
-def features_of(table: pa.Table) -> Features:
-    grid, vector = (_tensor(table[name], STORED) for name in Features._fields)
-    return Features(grid.unflatten(1, (REGIONS, -1)), vector)
+def features_of(table: pa.Table, regions: int = REGIONS) -> Features:
+    grid, vector = (tensor_of(table[name], STORED) for name in Features._fields)
+    return Features(grid.unflatten(1, (regions, -1)), vector)
 
 
 def pixels_of(table: pa.Table) -> Tensor:
-    return _tensor(table["pixels"], torch.uint8).view(-1, SIDE, SIDE, 3)
+    return tensor_of(table["pixels"], torch.uint8).view(-1, SIDE, SIDE, 3)
 
 
-def _tensor(column: pa.ChunkedArray, dtype: torch.dtype) -> Tensor:
+def embedding_column(embeddings: Tensor) -> pa.Array:
+    """As numbers, for the search index to compute with."""
+    return pa.FixedSizeListArray.from_arrays(embeddings.flatten().numpy(), embeddings.shape[1])
+
+
+def column_of(tensor: Tensor) -> pa.Array:
+    return pa.array([row.tobytes() for row in tensor.cpu().numpy()], pa.binary())
+
+
+def tensor_of(column: pa.ChunkedArray, dtype: torch.dtype) -> Tensor:
     data = bytearray().join(value.as_buffer() for value in column)
     return torch.frombuffer(data, dtype=dtype).view(len(column), -1)

@@ -14,6 +14,7 @@ from raycap.pipelines.columns import pixels_of, with_features
 from raycap.pipelines.data.manifest import Example
 from raycap.pipelines.feature_store import FeatureStore
 from raycap.pipelines.loading import decode_images, read_images
+from raycap.pipelines.pool import pool_size, through_pool
 
 FindStore = Callable[[], FeatureStore | None]
 
@@ -48,25 +49,14 @@ def encode(
     backbone.fetch()
     gpus = cluster.gpus()
     blocks = list(_blocks(examples, _GPU_BLOCK if gpus else _CPU_BLOCK))
-    actors = min(gpus or sum(cluster.node_cpus()), len(blocks))
+    actors = pool_size(len(blocks))
     readers = None if gpus else ray.data.TaskPoolStrategy(ceil(actors / _ACTORS_PER_READER))
     data = ray.data.from_arrow(blocks).map_batches(
         read_images, batch_size=None, batch_format="pyarrow", num_cpus=0.25, compute=readers
     )
     if gpus:  # a GPU outruns one core's decoding, so that becomes a stage which scales by itself
         data = data.map_batches(decode_images, batch_size=None, batch_format="pyarrow")
-    data = data.map_batches(
-        Extractor,
-        fn_constructor_args=(backbone, find_store),
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
-        # A CPU actor keeps a core busy, but if it reserved all of it the reads would never run.
-        num_cpus=0 if gpus else 0.5,
-        num_gpus=1 if gpus else 0,
-        runtime_env={"env_vars": cluster.TORCH_ENV},
-    )
-    yield from data.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+    yield from through_pool(data, actors, Extractor, backbone, find_store)
 
 
 def _blocks(examples: Sequence[Example], most: int) -> Iterator[pa.Table]:

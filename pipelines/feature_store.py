@@ -14,7 +14,7 @@ from raycap.models.backbone import Backbone
 from raycap.models.basis import Basis
 from raycap.models.encoders import Features
 from raycap.pipelines import settings, storage
-from raycap.pipelines.columns import with_features
+from raycap.pipelines.columns import features_of, with_features
 from raycap.pipelines.data.manifest import Example
 from raycap.pipelines.fingerprint import fingerprint
 from raycap.pipelines.loading import StoredFeatures
@@ -68,13 +68,22 @@ class FeatureSet:
     def usable(self, examples: Iterable[Example]) -> list[Example]:
         return [example for example in examples if self.places[example.digest].error is None]
 
-    def pieces(self, examples: Sequence[Example]) -> list[StoredFeatures]:
-        by_part: dict[str, list[Example]] = defaultdict(list)
+    def by_part(self, examples: Iterable[Example]) -> dict[str, list[Example]]:
+        parts: dict[str, list[Example]] = defaultdict(list)
         for example in self.usable(examples):
-            by_part[self.places[example.digest].part].append(example)
+            parts[self.places[example.digest].part].append(example)
+        return parts
+
+    def pieces(self, examples: Sequence[Example]) -> list[StoredFeatures]:
         return [
             StoredFeatures(
                 part, [self.places[e.digest].row for e in own], [e.captions for e in own]
             )
-            for part, own in by_part.items()
+            for part, own in self.by_part(examples).items()
         ]
+
+    def read(self, examples: Sequence[Example]) -> Features:
+        """Those of usable examples, in their order."""
+        table = pa.concat_tables(piece.read() for piece in self.pieces(examples))
+        rows = {digest: row for row, digest in enumerate(table["digest"].to_pylist())}
+        return features_of(table.take([rows[example.digest] for example in examples]))

@@ -22,8 +22,7 @@ from raycap.pipelines.tracking import Run, client
 FORMAT = 1  # of a version's tags and artifacts
 CHAMPION = "champion"
 _FORMAT_TAG = "raycap.format"
-_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
-_URI = re.compile(rf"models:/(?P<name>{_NAME})(?:@(?P<alias>[\w-]+)|/(?P<number>[0-9]+))")
+_URI = re.compile(rf"models:/(?P<name>{settings.NAME})(?:@(?P<alias>[\w-]+)|/(?P<number>[0-9]+))")
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Version:
 
 def check_name(name: str) -> None:
     """Names go into addresses, paths and MLflow's filters, so they are kept plain."""
-    if not re.fullmatch(_NAME, name):
+    if not re.fullmatch(settings.NAME, name):
         raise RaycapError(f"{name!r} can't name a model. Use letters, digits, '-', '_' and '.'.")
 
 

@@ -1,4 +1,4 @@
-"""The whole pipeline: prepare, features, train, evaluate, register."""
+"""The whole pipeline: prepare, features, train, register, evaluate, index."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,11 +6,13 @@ from typing import Any
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster, registry, settings
-from raycap.pipelines.catalogue import Model
+from raycap.pipelines.catalogue import Model, load_model
 from raycap.pipelines.data.prepare import prepare
 from raycap.pipelines.evaluation.evaluate import Entry, evaluate
 from raycap.pipelines.evaluation.metrics import METRICS
 from raycap.pipelines.evaluation.report import publish
+from raycap.pipelines.index.store import Index
+from raycap.pipelines.index.update import index_data_set
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.training.train import train
 
@@ -31,16 +33,19 @@ def run(
         trained = train(manifest, recipes, model_name, workers, parent)
         versions = {recipe.name: version for recipe, version in zip(recipes, trained, strict=True)}
         evaluation = evaluate([Model(str(v), v.bundle()) for v in versions.values()], manifest)
+        champion = registry.champion(model_name)
+        best = load_model(str(champion or trained[0]))
+        index = index_data_set(Index.named(model_name), manifest.examples, best)
     entries = dict(zip(versions, evaluation.entries, strict=True))
     for name, entry in entries.items():
         scores = {key: entry.summary[key] for key in METRICS if entry.summary[key] is not None}
         versions[name].run.log_metrics({f"{evaluation.split}_{k}": v for k, v in scores.items()})
-    champion = registry.champion(model_name)
     return {
         "champion": champion and str(champion),
         "models": {name: str(version) for name, version in versions.items()},
         "split": evaluation.split,
         "scores": {name: _row(entry) for name, entry in entries.items()},
+        "index": index["index"],
         "report": str(publish(evaluation)),
     }
 

@@ -14,6 +14,7 @@ from raycap.pipelines import storage
 log = logging.getLogger(__name__)
 
 MODEL_NAME = "raycap"
+NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"  # of a model or an index
 _DATABASE = "mlflow.db"
 
 

@@ -42,16 +42,24 @@ def join(address: str, *parts: str) -> str:
 def filesystem(address: str) -> tuple[fs.FileSystem, str]:
     if not address.startswith(_S3):
         return fs.LocalFileSystem(), address
-    path, env = address.removeprefix(_S3), os.environ
-    endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
-    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
-    return _s3(path.partition("/")[0], endpoint, region), path
+    return _s3(**s3_options(address)), address.removeprefix(_S3)
+
+
+def s3_options(address: str) -> dict[str, str]:
+    """Where a bucket is. Left to itself, pyarrow ignores AWS_ENDPOINT_URL and goes to AWS."""
+    if not address.startswith(_S3):
+        return {}
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
+        return {"endpoint": endpoint, "region": region or "us-east-1"}
+    return {"region": region or _region(address.removeprefix(_S3).partition("/")[0])}
+
+
+_region = cache(fs.resolve_s3_region)
 
 
 @cache
-def _s3(bucket: str, endpoint: str | None, region: str | None) -> fs.S3FileSystem:
-    # Left to itself, pyarrow ignores AWS_ENDPOINT_URL and goes to AWS.
-    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+def _s3(region: str, endpoint: str | None = None) -> fs.S3FileSystem:
     return fs.S3FileSystem(endpoint_override=endpoint, region=region)
 
 

@@ -11,11 +11,15 @@ import torch
 from fastapi import FastAPI
 from ray import serve
 
-from raycap.models.captioner import Caption, Captioner
+from raycap.models import text
+from raycap.models.captioner import Caption
 from raycap.models.errors import RaycapError
 from raycap.models.images import SIDE, Pixels
+from raycap.models.matcher import Matcher
 from raycap.pipelines import cluster
 from raycap.pipelines.catalogue import Model
+from raycap.pipelines.index.search import Options, Searcher
+from raycap.pipelines.index.store import Index
 from raycap.serve.api import build_api
 from raycap.serve.listeners import listen_on_the_nodes_address
 
@@ -28,20 +32,23 @@ _MOST_THREADS = 8
 @serve.deployment(max_ongoing_requests=2 * _BATCH)
 @serve.ingress()
 class CaptionService:
-    def __init__(self, model: "ray.ObjectRef[Model]", threads: int) -> None:
+    def __init__(self, model: "ray.ObjectRef[Model]", index: Index, threads: int) -> None:
         listen_on_the_nodes_address()
         torch.set_num_threads(threads)
         self.version, bundle = ray.get(model)
-        self.captioner = Captioner.load(bundle)
-        self.captioner.caption_pixels([np.zeros((SIDE, SIDE, 3), np.uint8)])  # warm before traffic
+        self.matcher, self.searcher = Matcher(bundle), Searcher(index)
+        # Warm before traffic.
+        self.matcher.captioner.caption_pixels([np.zeros((SIDE, SIDE, 3), np.uint8)])
+        if index.edition():
+            self.searcher.by_text("a photo", Options())
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return build_api(self.caption, self.version)
+        return build_api(self.caption, self.version, self.matcher, self.searcher)
 
     # No wait: a lone request goes at once, and those that arrive meanwhile make the next batch.
     @serve.batch(max_batch_size=_BATCH, batch_wait_timeout_s=0)
     async def caption(self, images: list[Pixels]) -> list[Caption]:
-        return await asyncio.to_thread(self.captioner.caption_pixels, images)
+        return await asyncio.to_thread(self.matcher.captioner.caption_pixels, images)
 
 
 def check_port(port: int) -> None:
@@ -52,10 +59,12 @@ def check_port(port: int) -> None:
 
 
 @contextmanager
-def serving(model: Model, port: int) -> Iterator[str]:
+def serving(model: Model, index: Index, port: int) -> Iterator[str]:
     """Serve `model` inside the block, which gets the server's address."""
     check_port(port)
     model.bundle.backbone.fetch()
+    if index.edition():
+        text.WEIGHTS.fetch()
     with cluster.connect():
         threads = min(max(cluster.node_cpus()), _MOST_THREADS)
         options = {
@@ -66,7 +75,7 @@ def serving(model: Model, port: int) -> Iterator[str]:
         service = CaptionService.options(ray_actor_options=options)  # type: ignore[attr-defined]
         serve.start(http_options={"host": HOST, "port": port})
         try:
-            serve.run(service.bind(ray.put(model), threads), name=_APPLICATION)
+            serve.run(service.bind(ray.put(model), index, threads), name=_APPLICATION)
             yield f"http://{HOST}:{port}"
         finally:
             serve.delete(_APPLICATION, _blocking=False)

@@ -16,6 +16,10 @@ Model = Annotated[
     Option("--model", metavar="MODEL", help=f"{MODEL} Default: the champion, or else starter."),
 ]
 ModelName = Annotated[str, Option(help="The registered name, which keeps separate jobs apart.")]
+IndexName = Annotated[
+    str | None,
+    Option("--index", help="An index's name, folder or s3:// address. Default: --model-name."),
+]
 Parent = Annotated[str | None, Option("--from", metavar="MODEL", help="A model to continue.")]
 Epochs = Annotated[int | None, Option(help="The most epochs to train for.")]
 Workers = Annotated[int | None, Option(help="Training workers. Default: one per GPU, or one.")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -20,6 +20,11 @@ def evaluate(
     split: Annotated[str | None, Option(help="Default: test, or val if there is none.")] = None,
     beam: Beam = None,
     groups: Groups = None,
+    retrieval: Annotated[bool, Option("--retrieval", help="Also score search.")] = False,
+    method: Annotated[
+        Literal["embedding", "rerank", "likelihood"] | None,
+        Option(help="How --retrieval ranks. Default: embedding."),
+    ] = None,
     report: Annotated[Path | None, Option(dir_okay=False, help="Where the HTML goes.")] = None,
     model_name: ModelName = MODEL_NAME,
     as_json: Json = False,
@@ -32,7 +37,8 @@ def evaluate(
 
     names = [against, model] if against else [model]
     models = [load_model(name, model_name, beam=beam) for name in names]
-    evaluation = evaluate(models, prepare(*data), split, groups)
+    ranking = method or ("embedding" if retrieval else None)
+    evaluation = evaluate(models, prepare(*data), split, groups, ranking)
     *others, summary = (entry.summary for entry in evaluation.entries)
     summary |= {"against": others[0]} if others else {}
     summary |= {"report": str(publish(evaluation, report))}
@@ -61,6 +67,19 @@ def _show(summary: dict[str, Any], as_json: bool) -> None:
         header += [summary["against"]["model"], "lead over it"]
     terminal.show_table(header, (_row(summary, metric) for metric in summary["intervals"]))
     terminal.show(", ".join(f"{key} {round(value, 1)}" for key, value in summary["style"].items()))
+    if "retrieval_method" in summary:
+        _show_retrieval([summary, *([summary["against"]] if "against" in summary else [])])
+
+
+def _show_retrieval(summaries: list[dict[str, Any]]) -> None:
+    ways = {"i2t": "image → sentence", "t2i": "sentence → image"}
+    rows = (
+        [own["model"], label, *(own[f"{way}_{key}"] for key in ("r1", "r5", "r10", "median_rank"))]
+        for own in summaries
+        for way, label in ways.items()
+    )
+    method = summaries[0]["retrieval_method"]
+    terminal.show_table(["", f"by {method}", "R@1", "R@5", "R@10", "median rank"], rows)
 
 
 def _row(summary: dict[str, Any], metric: str) -> Iterator[object]:

@@ -18,15 +18,23 @@ def demo() -> None:
 
 
 def bench(
-    images: Annotated[Path, Argument(help="A folder of photos.")],
+    source: Annotated[str, Argument(help="A folder of photos, or with --search an index.")],
+    search: Annotated[bool, Option("--search", help="Time text queries instead.")] = False,
     encoder: Annotated[str, Option(help="vgg16, resnet50 or clip-resnet50.")] = "clip-resnet50",
-    count: Annotated[int, Option(min=64, help="Photos to time, repeating them if need be.")] = 4096,
+    count: Annotated[
+        int | None, Option(min=64, help="Default: 4,096 photos, or a million vectors.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Time feature extraction beside plain PyTorch."""
+    """Time feature extraction beside plain PyTorch, or search."""
     from raycap.jobs.bench import bench_features
+    from raycap.jobs.bench_search import bench_search
+    from raycap.pipelines.index.store import Index
 
-    result = bench_features(images, encoder, count)
+    if search:
+        result = bench_search(Index.named(source), count or 10**6)
+    else:
+        result = bench_features(Path(source), encoder, count or 4096)
     if as_json:
         terminal.show_json(result)
     else:

@@ -51,7 +51,7 @@ def run(
     port: Port = options.PORT,
     as_json: Json = False,
 ) -> None:
-    """Prepare, extract features, train, evaluate and register."""
+    """Prepare, extract features, train, register, evaluate and index."""
     from raycap.pipelines.run import run
 
     recipes, model = _choose(recipe or [None], settings, epochs, parent)

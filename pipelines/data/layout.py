@@ -16,15 +16,23 @@ _ANNOTATION_FOLDERS = ("annotations", "flickr8k_text")  # their images are one l
 _SAMPLE = 2**16
 
 
+class NoCaptionsError(RaycapError):
+    """There is no annotation file."""
+
+
+def may_hold_captions(address: str) -> bool:
+    return _suffix(address) in _READERS
+
+
 def read_annotations(source: str, files: Sequence[File] | None = None) -> Iterator[Annotation]:
     """From a file or a folder. `files` saves listing it again."""
     found = defaultdict(list)
     for file in files or storage.list_files(source):
-        reader = _READERS.get(posixpath.splitext(file.name)[1].lower())
+        reader = _READERS.get(_suffix(file.name))
         if reader and reader.recognises(file, _sample(file)):
             found[reader].append(file)
     if not found:
-        raise RaycapError(
+        raise NoCaptionsError(
             f"Found no captions in {source}. raycap reads COCO's JSON, and Flickr8k's lines of "
             "photo.jpg#0<tab>caption, as UTF-8 text."
         )
@@ -71,6 +79,10 @@ class Layout:
                 f"{matches[1].address}. Give its folder too, or remove one."
             )
         return next(iter(exact or matches), None)
+
+
+def _suffix(address: str) -> str:
+    return posixpath.splitext(address)[1].lower()
 
 
 def _normal(path: str) -> str:

@@ -32,7 +32,7 @@ class Example(NamedTuple):
     digest: str  # of its content: its identity wherever it is kept
     size: int
     modified: int | None  # with `size`, tells whether `digest` still holds
-    split: Split
+    split: Split | None  # None outside a data set
     captions: list[str]
     flickr_id: str | None = None
 

@@ -1,9 +1,7 @@
 """The first stage: read and check a data set, and write its manifest."""
 
 import logging
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,18 +9,15 @@ from raycap.models.errors import RaycapError
 from raycap.models.images import MAX_BYTES, SUFFIXES
 from raycap.pipelines import settings, storage
 from raycap.pipelines.data.annotations import MAX_CAPTION, SPLITS, Annotation
+from raycap.pipelines.data.digests import Identified, identify
 from raycap.pipelines.data.identity import flickr_id
 from raycap.pipelines.data.layout import Layout
 from raycap.pipelines.data.manifest import Example, Manifest, read_examples, write_examples
 from raycap.pipelines.data.splits import assign_split
-from raycap.pipelines.fingerprint import digest, fingerprint
-from raycap.pipelines.progress import progress
+from raycap.pipelines.fingerprint import fingerprint
 from raycap.pipelines.storage import File
 
 log = logging.getLogger(__name__)
-
-# S3 keeps times to the second, so a file this fresh could change again and look the same.
-_SETTLED_NS = 2 * 10**9
 
 
 @dataclass
@@ -51,15 +46,20 @@ def prepare(*data: str | Path) -> Manifest:
 
 def _prepare_one(source: str, skipped: list[str]) -> list[Example]:
     address = settings.stored("manifests", fingerprint(source), "manifest.parquet")
-    settled, first_skip = time.time_ns() - _SETTLED_NS, len(skipped)
+    first_skip = len(skipped)
     images = _gather(Layout(source), skipped)
     earlier = read_examples(address) if storage.is_file(address) else []
-    digests = _digests([image.file for image in images], earlier)
-    examples = _merge_identical(_examples(images, digests, settled, skipped), skipped)
+    identified = identify([image.file for image in images], earlier)
+    examples = _merge_identical(_examples(images, identified, skipped), skipped)
     if not examples:
         raise RaycapError(f"{source} has no usable image. {' '.join(skipped[first_skip:][:1])}")
     write_examples(address, examples)
     return examples
+
+
+def captioned_files(source: str) -> dict[File, list[str]]:
+    """A data set's images and their captions, without reading or splitting the images."""
+    return {image.file: image.captions for image in _gather(Layout(source), [])}
 
 
 def _gather(layout: Layout, skipped: list[str]) -> list[_Image]:
@@ -91,25 +91,13 @@ def _gather(layout: Layout, skipped: list[str]) -> list[_Image]:
     return list(images.values())
 
 
-def _digests(files: Sequence[File], earlier: Iterable[Example]) -> list[str]:
-    """Only files that are new or changed since the earlier manifest are read."""
-    known = {(example.image, example.size, example.modified): example.digest for example in earlier}
-    with progress("Reading images", len(files)) as advance, ThreadPoolExecutor(16) as pool:
-
-        def identify(file: File) -> str:
-            advance(1)
-            return known.get(file) or digest(storage.read(file.address))
-
-        return list(pool.map(identify, files))
-
-
 def _examples(
-    images: Sequence[_Image], digests: Sequence[str], settled: int, skipped: list[str]
+    images: Sequence[_Image], identified: Sequence[Identified], skipped: list[str]
 ) -> Iterator[Example]:
     given = {image.first.split for image in images} - {None}
-    for image, identity in zip(images, digests, strict=True):
+    for image, found in zip(images, identified, strict=True):
         file, split = image.file, image.first.split
-        own = assign_split(image.first.group or identity)
+        own = assign_split(image.first.group or found.digest)
         if split is None and "train" in given:
             skipped.append(f"{image.first.where}: {image.first.image} is in no split.")
             continue
@@ -117,9 +105,8 @@ def _examples(
             split = "train" if own in given else own
         elif split == "train" and own == "val" and "val" not in given:
             split = "val"  # training can't do without one
-        modified = file.modified if file.modified < settled else None
         photo = flickr_id(image.first.origin or file.address)
-        yield Example(file.address, identity, file.size, modified, split, image.captions, photo)
+        yield Example(*found, split, image.captions, photo)
 
 
 def _merge_identical(examples: Iterable[Example], skipped: list[str]) -> list[Example]:

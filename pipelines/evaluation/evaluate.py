@@ -15,6 +15,7 @@ from raycap.pipelines.columns import features_of
 from raycap.pipelines.data.annotations import SPLITS
 from raycap.pipelines.data.manifest import Example, Manifest, sentence_key
 from raycap.pipelines.evaluation.metrics import FEWEST_IMAGES, Statistics
+from raycap.pipelines.evaluation.retrieval import METHODS, evaluate_retrieval
 from raycap.pipelines.evaluation.scoring import summarise
 from raycap.pipelines.evaluation.uncertainty import check_groups, intervals
 from raycap.pipelines.features import ensure_features
@@ -65,11 +66,18 @@ def caption_examples(bundle: Bundle, examples: Sequence[Example]) -> dict[str, s
 
 
 def evaluate(
-    models: Sequence[Model], manifest: Manifest, split: str | None = None, groups: int | None = None
+    models: Sequence[Model],
+    manifest: Manifest,
+    split: str | None = None,
+    groups: int | None = None,
+    retrieval: str | None = None,
 ) -> Evaluation:
-    """Every model after the first also gets the intervals of its lead over the first."""
+    """Every model after the first also gets the intervals of its lead over the first.
+    `retrieval` names a method of ranking to score too."""
     split = split or ("test" if len(manifest.split("test")) >= FEWEST_IMAGES else "val")
     check_choice("split", split, SPLITS)
+    if retrieval:
+        check_choice("method", retrieval, METHODS)
     unseen = unseen_by([model.bundle for model in models], manifest.split(split))
     if left_out := len(manifest.split(split)) - len(unseen):
         who = "the model" if len(models) == 1 else "one of the models"
@@ -88,6 +96,8 @@ def evaluate(
         summary |= summarise(captions, statistics, groups)
         novel = (sentence_key(caption) not in model.bundle.seen for caption in captions)
         summary["style"]["novel"] = 100 * fmean(novel)
+        if retrieval:
+            summary |= evaluate_retrieval(model.bundle, examples, manifest, retrieval)
         if entries:
             summary["lead"] = intervals(statistics, minus=entries[0].statistics)
         entries.append(Entry(model, captions, statistics, summary))

@@ -15,8 +15,9 @@ from raycap.models.decoding import MAX_WORDS, Decoding
 from raycap.models.errors import RaycapError
 from raycap.models.grounded import GroundedDecoder
 from raycap.models.hardware import Hardware
+from raycap.models.head import RetrievalHead
 from raycap.models.seen import Seen
-from raycap.models.text import TextTower
+from raycap.models.text import text_tower
 from raycap.models.vocabulary import Vocabulary
 from raycap.models.words import repeats
 from raycap.pipelines.data.manifest import Example, sentence_key
@@ -63,7 +64,8 @@ def starting_bundle(
         decoder.set_prior(torch.tensor([counts[token] for token in range(len(vocabulary))]))
         if isinstance(decoder, GroundedDecoder):
             prompts = [f"a photo of {word}." for word in vocabulary.words]
-            decoder.set_lexicon(TextTower(Hardware.detect())(prompts))
+            decoder.set_lexicon(text_tower(Hardware.detect())(prompts))
+        head = parent.head if parent else RetrievalHead(recipe.encoder, len(basis.vector_mean))
     if parent:
         decoder.inherit(parent.decoder)
 
@@ -71,7 +73,7 @@ def starting_bundle(
     seen = seen.plus(identity for example in examples for identity in example.identities)
     backbone = parent.backbone if parent else Backbone(recipe.encoder)
     decoding = _suited(recipe.decoding, list(map(vocabulary.split, captions[:_SURVEYED])))
-    return Bundle(backbone, basis, vocabulary, decoder, decoding, seen, recipe.model_dump())
+    return Bundle(backbone, basis, vocabulary, decoder, head, decoding, seen, recipe.model_dump())
 
 
 def _suited(decoding: Decoding, sentences: Sequence[Sequence[str]]) -> Decoding:

@@ -2,12 +2,14 @@
 
 import logging
 from collections import deque
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
+import torch
 from safetensors.torch import load
 
+from raycap.models import text
 from raycap.models.bundle import Bundle
 from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster, registry, settings, storage
@@ -17,11 +19,14 @@ from raycap.pipelines.data.manifest import Manifest
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.tracking import Run
 from raycap.pipelines.training.fit import Crew, fit, plan_crew
+from raycap.pipelines.training.head import fit_head
 from raycap.pipelines.training.job import Epoch, Job, best_epoch
 from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.request import Request
 
 log = logging.getLogger(__name__)
+
+_RETRIEVAL = "{} retrieval: val R@1 {i2t_r1:.1f} for sentences, {t2i_r1:.1f} for images."
 
 
 def train(
@@ -45,6 +50,7 @@ def train(
             else:
                 pending[request.key] = request
         if pending:
+            text.WEIGHTS.fetch()  # for the retrieval heads: a failure shouldn't wait for training
             held.enter_context(cluster.connect())
             _train_side_by_side(list(pending.values()), model_name, workers)
         versions = [v for r in requests if (v := registry.find_version(model_name, r.key))]
@@ -89,9 +95,24 @@ def _run(request: Request, job: Job, model_name: str, crew: Crew) -> Generator[N
         best = best_epoch(history)
         run.log_metrics({"best_epoch": best.number, "best_val_cider": best.metrics["val_cider"]})
         bundle = replace(_best_bundle(job), curves=[epoch.metrics for epoch in history])
+        with _threads(crew.threads):  # the other cores may be another job's
+            head, scores = fit_head(bundle, request.examples, request.validation)
+        run.log_metrics({f"val_{name}": score for name, score in scores.items()})
+        log.info(_RETRIEVAL.format(recipe.name, **scores))
+        bundle = replace(bundle, head=head)
         version = registry.register(model_name, bundle, run, request.key, recipe.name)
     storage.delete_folder(job.checkpoints)
     log.info("Registered %s as %s.", recipe.name, version)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _best_bundle(job: Job) -> Bundle:

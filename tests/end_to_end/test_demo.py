@@ -32,6 +32,7 @@ def unseen(tmp_path_factory):
 
 def test_it_asks_its_server_and_leaves_the_users_champion_alone(demo):
     assert demo.count("answer: A ") == 6
+    assert demo.count("found: ") == 1
     assert [row["model"] for row in registry.overview()] == ["models:/raycap-demo/1"]
 
 

@@ -38,6 +38,9 @@ def test_a_killed_run_resumes_serves_on_loopback_and_ends_cleanly(home, tmp_path
             assert http.get("/healthz").json()["model_version"] == "models:/raycap/1"
             assert http.post("/v1/caption", content=b"text").status_code == 400
             served = http.post("/v1/caption", content=scene.read_bytes()).json()
+            hits = http.post("/v1/search?top=99", content=scene.read_bytes()).json()["results"]
+            assert len(hits) == len(list((tmp_path / "data" / "images").iterdir()))
+            assert hits[0]["image"] == f"s3://photos/my scenes/images/{scene.name}"
         assert any("ServeReplica" in process.name() for process in run.family())
         run.press_ctrl_c()
         run.process.wait(60)
@@ -55,7 +58,7 @@ def test_a_killed_run_resumes_serves_on_loopback_and_ends_cleanly(home, tmp_path
 
     folders = store.list_objects_v2(Bucket="photos", Prefix="raycap/", Delimiter="/")
     names = {folder["Prefix"].split("/")[1] for folder in folders["CommonPrefixes"]}
-    assert names == {"features", "manifests", "mlflow", "runs"}
+    assert names == {"features", "indexes", "manifests", "mlflow", "runs"}
     assert not any((home / name).exists() for name in names)
     row = raycap_json("caption", f"s3://photos/my scenes/images/{scene.name}", **variables)
     assert row["caption"] == served["caption"]

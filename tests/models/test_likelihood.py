@@ -31,7 +31,7 @@ def test_losses_and_gradients_equal_those_of_a_plain_loop(image, layers):
     expected = torch.zeros_like(losses)
     for n, own in enumerate(CAPTIONS):
         for m, sentence in enumerate(own):
-            expected[n, m] = plain_loss(decoder, tiny.rows(features, [n]), sentence)
+            expected[n, m] = plain_loss(decoder, features.take([n]), sentence)
 
     torch.testing.assert_close(losses, expected)
     weights = list(decoder.parameters())

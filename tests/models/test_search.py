@@ -48,7 +48,7 @@ def test_a_wide_beam_equals_exhaustive_search(image, layers, penalty):
 @every_architecture
 def test_a_caption_does_not_depend_on_its_batch(image, layers):
     captioner, features = FeatureCaptioner(tiny.bundle(image, layers), CPU_FP32), tiny.features(9)
-    alone = [captioner(tiny.rows(features, [n]))[0] for n in range(9)]
+    alone = [captioner(features.take([n]))[0] for n in range(9)]
     together = captioner(features)
     assert [caption.text for caption in together] == [caption.text for caption in alone]
     assert [c.score for c in together] == pytest.approx([c.score for c in alone], abs=1e-4)
@@ -76,7 +76,7 @@ def test_captions_are_real_words_within_the_limits(seed, beam, top, limits, temp
         assert all(fewest <= len(s) <= most and min(s) >= FIRST_WORD for s in sentences)
         assert scores.tolist() == sorted(scores.tolist(), reverse=True)
         lengths = torch.tensor([len(s) + 1 for s in sentences])
-        expected = log_p(decoder, tiny.rows(features, [n]), sentences)[0] / lengths**0.7
+        expected = log_p(decoder, features.take([n]), sentences)[0] / lengths**0.7
         torch.testing.assert_close(scores, expected, atol=1e-3, rtol=1e-4)
 
 
@@ -100,7 +100,7 @@ def test_no_run_of_words_comes_twice(size):
 def test_samples_follow_the_model():
     decoder, features = tiny.decoder(tokens=FIRST_WORD + 3), tiny.features(1)
     decoder.W_d.bias.data[END] += 30  # so that a caption's likelihood is its one word's
-    copies = tiny.rows(features, [0] * 100)
+    copies = features.take([0] * 100)
     found = search(decoder, copies, Decoding(max_words=1, top=32, temperature=1))
     counts = Counter(map(words, found.tokens.flatten(0, 1)))
     expected = log_p(decoder, features, list(counts))[0].softmax(0)

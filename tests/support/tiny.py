@@ -12,6 +12,7 @@ from raycap.models.bundle import Bundle
 from raycap.models.decoder import DecoderConfig
 from raycap.models.decoding import Decoding
 from raycap.models.encoders import REGIONS, Features
+from raycap.models.head import RetrievalHead
 from raycap.models.vocabulary import Vocabulary
 
 VECTOR = 12
@@ -39,17 +40,14 @@ def features(images):
     return Features(torch.randn(images, REGIONS, COMPONENTS), torch.randn(images, VECTOR))
 
 
-def rows(features, wanted):
-    return Features(features.grid[wanted], features.vector[wanted])
-
-
 def bundle(image="attention", layers="lstm", channels=VECTOR):
     """With `channels=2048` it can caption real images, badly."""
     components = torch.randn(channels, COMPONENTS)
     basis = Basis(torch.zeros(channels), components, torch.zeros(channels), torch.tensor(1.0))
     vocabulary = Vocabulary(WORDS)
     network = decoder(image, layers, len(vocabulary), channels)
-    return Bundle(Backbone("resnet50"), basis, vocabulary, network, Decoding(max_words=8))
+    head = RetrievalHead("resnet50", channels)
+    return Bundle(Backbone("resnet50"), basis, vocabulary, network, head, Decoding(max_words=8))
 
 
 def encoded(image, kind="PNG", **options):

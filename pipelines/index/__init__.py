@@ -1,0 +1,1 @@
+"""The search index: images and sentences as vectors, in LanceDB."""

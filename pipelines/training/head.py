@@ -1,0 +1,103 @@
+"""Fits a model's retrieval head. That takes seconds once the captions are encoded."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import lru_cache
+from math import ceil
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from raycap.models.bundle import Bundle
+from raycap.models.hardware import Hardware
+from raycap.models.head import REMEMBERED, RetrievalHead, as_query
+from raycap.models.text import text_tower
+from raycap.pipelines.data.manifest import Example
+from raycap.pipelines.evaluation.ranks import RECALLS, retrieval_scores
+from raycap.pipelines.features import ensure_features
+
+_MOST_IMAGES, _MOST_VALIDATION_IMAGES, _MOST_CAPTIONS = 20_000, 1000, 5
+_BATCH = 512  # images: the more there are, the harder the wrong answers
+_EPOCHS = 12
+_FEWEST_STEPS = 150  # for a CNN that knows nothing of the text tower's space
+_LEARNING_RATE = 1.5e-3
+_SHARPNESS = 40
+_HUB_WEIGHTS = (0.7, 0.35, 0.0)
+
+
+class Pairs(NamedTuple):
+    images: Tensor  # the CNN's vectors
+    sentences: Tensor  # the text tower's
+    owners: Tensor  # each sentence's image, in order
+
+
+def fit_head(
+    bundle: Bundle, train: Sequence[Example], validation: Sequence[Example]
+) -> tuple[RetrievalHead, dict[str, float]]:
+    """From the head that `bundle` has. Also gives the validation scores."""
+    train_pairs = _pairs(bundle, train[:_MOST_IMAGES])
+    validation_pairs = _pairs(bundle, validation[:_MOST_VALIDATION_IMAGES])
+    head = deepcopy(bundle.head)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(bundle.recipe["seed"])
+        return head, fit(head, train_pairs, validation_pairs)
+
+
+def _pairs(bundle: Bundle, examples: Sequence[Example]) -> Pairs:
+    stored = ensure_features(examples, bundle.backbone, bundle.basis)
+    examples = stored.usable(examples)
+    captions = [example.captions[:_MOST_CAPTIONS] for example in examples]
+    owners = torch.tensor([n for n, own in enumerate(captions) for _ in own])
+    sentences = _encode(tuple(caption for own in captions for caption in own))
+    return Pairs(stored.read(examples).vector, sentences, owners)
+
+
+@lru_cache(2)  # recipes that train together share their two splits
+def _encode(sentences: tuple[str, ...]) -> Tensor:
+    return text_tower(Hardware.detect())(sentences)
+
+
+def fit(head: RetrievalHead, train: Pairs, validation: Pairs) -> dict[str, float]:
+    if not head.text_mean.any():  # a continued model's adapter relies on the one that it has
+        head.text_mean.copy_(train.sentences.mean(0))
+    _contrast(head.train(), train)
+    remembered = torch.arange(min(len(train.images), REMEMBERED))
+    first_captions = torch.searchsorted(train.owners, remembered)
+    head.eval().remember(train.images[remembered], train.sentences[first_captions])
+
+    # Where many images share a caption, a true match can look like a hub.
+    trials = {weight: _scores(head, weight, validation) for weight in _HUB_WEIGHTS}
+    recalls = [f"{way}_r{k}" for way in ("i2t", "t2i") for k in RECALLS]
+    best = max(trials, key=lambda weight: sum(trials[weight][key] for key in recalls))
+    head.hub_weight.fill_(best)
+    return trials[best]
+
+
+def _contrast(head: RetrievalHead, pairs: Pairs) -> None:
+    """Each caption picks its image from a batch, and each image its captions."""
+    hardware, count = Hardware.detect(), len(pairs.images)
+    steps = max(_EPOCHS * ceil(count / _BATCH), 0 if head.image.there else _FEWEST_STEPS)
+    optimizer = torch.optim.AdamW(head.to(hardware.device).parameters(), _LEARNING_RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
+    for _ in range(steps):
+        chosen = torch.randperm(count)[:_BATCH].sort().values
+        own = torch.isin(pairs.owners, chosen)
+        owners = torch.searchsorted(chosen, pairs.owners[own])
+        inputs = pairs.images[chosen], pairs.sentences[own]
+        with hardware.autocast():
+            images, sentences = head(*(side.to(hardware.device) for side in inputs))
+            logits = (images @ sentences.T).float() * _SHARPNESS
+        log_p = logits.log_softmax(0) + logits.log_softmax(1)
+        optimizer.zero_grad()
+        log_p[owners, torch.arange(len(owners))].mean().neg().backward()
+        optimizer.step()
+        schedule.step()
+    head.cpu()
+
+
+def _scores(head: RetrievalHead, hub_weight: float, pairs: Pairs) -> dict[str, float]:
+    head.hub_weight.fill_(hub_weight)
+    images, sentences = head.embed_images(pairs.images), head.embed_sentences(pairs.sentences)
+    i2t, t2i = as_query(images) @ sentences.T, as_query(sentences) @ images.T
+    return retrieval_scores(i2t, t2i, pairs.owners)
