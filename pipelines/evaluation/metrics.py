@@ -35,8 +35,13 @@ def _ciders(pairs: Sequence[tuple[str, list[str]]]) -> Array:
     return 100 * np.asarray(Cider().compute_score(references, captions)[1], np.float64)
 
 
+def ciders(captions: Sequence[str], references: References) -> Array:
+    """Each image's."""
+    return _ciders(_tokenize(captions, references))
+
+
 def cider(captions: Sequence[str], references: References) -> float:
-    return float(_ciders(_tokenize(captions, references)).mean())
+    return float(ciders(captions, references).mean())
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,17 @@ def best_epoch(history: Sequence[Epoch]) -> Epoch:
     return best if best.metrics["val_cider"] else history[-1]
 
 
+def kept_epoch(history: Sequence[Epoch]) -> Epoch:
+    """The last within a standard error of the best. Among a few hundred images, the very best
+    is mostly the luckiest, and has often had too little training."""
+    peak = best_epoch(history).metrics["val_cider"]
+    return next(
+        e
+        for e in reversed(history)
+        if e.metrics["val_cider"] + e.metrics["val_cider_error"] >= peak
+    )
+
+
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe

@@ -20,7 +20,7 @@ from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.tracking import Run
 from raycap.pipelines.training.fit import Crew, fit, plan_crew
 from raycap.pipelines.training.head import fit_head
-from raycap.pipelines.training.job import Epoch, Job, best_epoch
+from raycap.pipelines.training.job import Epoch, Job, kept_epoch
 from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.request import Request
 
@@ -92,7 +92,7 @@ def _run(request: Request, job: Job, model_name: str, crew: Crew) -> Generator[N
                 log.info(f"{recipe.name} epoch {epoch.number}/{recipe.epochs}: {_describe(epoch)}")
             history = latest
             yield
-        best = best_epoch(history)
+        best = kept_epoch(history)
         run.log_metrics({"best_epoch": best.number, "best_val_cider": best.metrics["val_cider"]})
         bundle = replace(_best_bundle(job), curves=[epoch.metrics for epoch in history])
         with _threads(crew.threads):  # the other cores may be another job's

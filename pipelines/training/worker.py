@@ -17,10 +17,10 @@ from safetensors.torch import save
 from raycap.models.captioner import BATCH, FeatureCaptioner
 from raycap.models.hardware import Hardware
 from raycap.pipelines import storage
-from raycap.pipelines.evaluation.metrics import cider
+from raycap.pipelines.evaluation.metrics import ciders
 from raycap.pipelines.loading import read_batches
 from raycap.pipelines.recipes import Stage
-from raycap.pipelines.training.job import Epoch, Job, best_epoch
+from raycap.pipelines.training.job import Epoch, Job, best_epoch, kept_epoch
 from raycap.pipelines.training.learner import Learner
 from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.objectives import Likelihood, Objective, SelfCritical
@@ -80,13 +80,15 @@ class Worker:
         with learner.averaged():
             captions, references = zip(*self._validate(), strict=True)
             weights = self.network.snapshot()
-        metrics["val_cider"] = cider(captions, references)
+        scores = ciders(captions, references)
+        metrics["val_cider"] = float(scores.mean())
+        metrics["val_cider_error"] = float(scores.std() / len(scores) ** 0.5)
         samples: list[dict[str, object]] = [
             {"caption": caption, "references": own}
             for caption, own in zip(captions[:_SAMPLES], references, strict=False)
         ]
         self.history.append(Epoch(number, stage.name, metrics, samples))
-        if best_epoch(self.history).number == number:
+        if kept_epoch(self.history).number == number:
             self.best = weights
         self._report(learner)
 

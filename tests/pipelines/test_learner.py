@@ -15,6 +15,7 @@ from raycap.models.likelihood import caption_losses
 from raycap.pipelines.data.manifest import Example, sentence_key
 from raycap.pipelines.recipes import load_recipe
 from raycap.pipelines.training.fit import plan_crew
+from raycap.pipelines.training.job import Epoch, kept_epoch
 from raycap.pipelines.training.objectives import SelfCritical
 from raycap.pipelines.training.reward import CiderReward, bleu_rewards
 from raycap.pipelines.training.start import check_fits, starting_bundle
@@ -79,6 +80,18 @@ def test_the_bleu_reward_clips_repeats_and_penalises_brevity():
     assert repeated == pytest.approx((2.5 / 4.5 * 0.5 / 3.5 * 0.5 / 2.5 * 0.5 / 1.5) ** 0.25)
     assert short == pytest.approx((1.5 / 2.5 * 0.5 / 1.5) ** 0.25 * math.exp(1 - 4 / 3))
     assert empty == pytest.approx(math.exp(1 - 4))
+
+
+@pytest.mark.parametrize(
+    ("scores", "kept"),
+    [([50, 61, 59, 60], 4), ([50, 61, 59, 55], 3), ([61, 50, 50], 1), ([0, 0], 2)],
+)
+def test_the_kept_epoch_is_the_last_that_is_not_clearly_worse(scores, kept):
+    history = [
+        Epoch(n, "likelihood", {"val_cider": score, "val_cider_error": 2.5}, [])
+        for n, score in enumerate(scores, 1)
+    ]
+    assert kept_epoch(history).number == kept
 
 
 def examples(*captions):
