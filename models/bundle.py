@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from raycap.models.architectures import build_decoder
@@ -51,10 +51,14 @@ class Bundle:
 
     def save(self, folder: Path, with_encoder: bool = False) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        save_file(_halved(self.decoder), folder / "decoder.safetensors")
-        save_file(_halved(self.head), folder / "head.safetensors")
-        save_file(self.basis.tensors(), folder / "basis.safetensors")
-        save_file({"hashes": torch.from_numpy(self.seen.hashes)}, folder / "seen.safetensors")
+        parts = {
+            "decoder": _halved(self.decoder),
+            "head": _halved(self.head),
+            "basis": self.basis.tensors(),
+            "seen": {"hashes": torch.from_numpy(self.seen.hashes)},
+        }
+        for name, tensors in parts.items():  # `save_file` would let only the owner read them
+            (folder / f"{name}.safetensors").write_bytes(save(tensors))
         if with_encoder or self.backbone.trained:
             self.backbone.save(folder / _ENCODER)
         description = {

@@ -116,7 +116,7 @@ _DEFAULT = Recipe(
     name="default",
     encoder="clip-resnet50",
     decoder=DecoderConfig("grounded", "lstm", dropout=0.5, image_dropout=0.3),
-    decoding=Decoding(no_repeat=3),
+    decoding=Decoding(length_penalty=1.0, no_repeat=3),
     epochs=14,
     learning_rate=3e-3,
     l2=0,

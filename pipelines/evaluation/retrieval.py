@@ -19,6 +19,7 @@ from raycap.pipelines.data.manifest import Example, Manifest
 from raycap.pipelines.evaluation.ranks import retrieval_scores
 from raycap.pipelines.features import ensure_features
 from raycap.pipelines.pool import map_blocks
+from raycap.pipelines.sentences import sentence_vectors
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,8 @@ def evaluate_retrieval(
 def _by_embedding(
     matcher: Matcher, features: Features, sentences: Sequence[str], rerank: bool
 ) -> tuple[Tensor, Tensor]:
-    images, texts = matcher.embed_images(features), matcher.embed_sentences(sentences)
+    images = matcher.embed_images(features)
+    texts = matcher.bundle.head.embed_sentences(sentence_vectors(sentences))
     i2t, t2i = as_query(images) @ texts.T, as_query(texts) @ images.T
     if rerank:
         for_image, for_sentence = matcher.sentence_bonuses, matcher.image_bonuses

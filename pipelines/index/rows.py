@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
-from raycap.models import text
 from raycap.models.bundle import Bundle
 from raycap.models.matcher import Matcher, summarised
 from raycap.pipelines.columns import column_of, embedding_column, features_of
@@ -13,8 +12,7 @@ from raycap.pipelines.feature_store import FeatureSet
 from raycap.pipelines.fingerprint import digest
 from raycap.pipelines.loading import StoredFeatures
 from raycap.pipelines.pool import map_blocks
-
-_SENTENCES_IN_A_BLOCK = 1024
+from raycap.pipelines.sentences import sentence_blocks
 
 
 def row_id(key: str) -> str:
@@ -46,11 +44,15 @@ def image_rows(
 
 def sentence_rows(bundle: Bundle, images: Mapping[str, str]) -> Iterator[pa.Table]:
     """images: for each sentence, one that it describes."""
-    text.WEIGHTS.fetch()
-    rows = [{"id": row_id(s), "image": images[s], "caption": s} for s in sorted(images, key=len)]
-    starts = range(0, len(rows), _SENTENCES_IN_A_BLOCK)
-    blocks = [pa.Table.from_pylist(rows[n : n + _SENTENCES_IN_A_BLOCK]) for n in starts]
-    return map_blocks("Indexing sentences", blocks, _SentenceEmbedder, bundle)
+    for sentences, vectors in sentence_blocks(images):
+        yield pa.table(
+            {
+                "id": list(map(row_id, sentences)),
+                "image": [images[sentence] for sentence in sentences],
+                "caption": sentences,
+                "embedding": embedding_column(bundle.head.embed_sentences(vectors)),
+            }
+        )
 
 
 class _Describer:
@@ -68,12 +70,3 @@ class _Describer:
             **{name: column_of(part) for name, part in summarised(features)._asdict().items()},
         }
         return pa.table(dict(zip(block.column_names, block.columns, strict=True)) | columns)
-
-
-class _SentenceEmbedder:
-    def __init__(self, bundle: Bundle) -> None:
-        self.matcher = Matcher(bundle)
-
-    def __call__(self, block: pa.Table) -> pa.Table:
-        embeddings = self.matcher.embed_sentences(block["caption"].to_pylist())
-        return block.append_column("embedding", embedding_column(embeddings))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
@@ -12,10 +11,10 @@ from torch import Tensor
 from raycap.models.bundle import Bundle
 from raycap.models.hardware import Hardware
 from raycap.models.head import REMEMBERED, RetrievalHead, as_query
-from raycap.models.text import text_tower
 from raycap.pipelines.data.manifest import Example
 from raycap.pipelines.evaluation.ranks import RECALLS, retrieval_scores
 from raycap.pipelines.features import ensure_features
+from raycap.pipelines.sentences import sentence_blocks, sentence_vectors
 
 _MOST_IMAGES, _MOST_VALIDATION_IMAGES, _MOST_CAPTIONS = 20_000, 1000, 5
 _BATCH = 512  # images: the more there are, the harder the wrong answers
@@ -32,30 +31,33 @@ class Pairs(NamedTuple):
     owners: Tensor  # each sentence's image, in order
 
 
-def fit_head(
-    bundle: Bundle, train: Sequence[Example], validation: Sequence[Example]
-) -> tuple[RetrievalHead, dict[str, float]]:
+class HeadData:
+    """Its sentences are encoded at once, while no training job holds the cluster."""
+
+    def __init__(self, train: Sequence[Example], validation: Sequence[Example]) -> None:
+        self.splits = train[:_MOST_IMAGES], validation[:_MOST_VALIDATION_IMAGES]
+        for _ in sentence_blocks(_captions([*self.splits[0], *self.splits[1]])):
+            pass
+
+
+def fit_head(bundle: Bundle, data: HeadData) -> tuple[RetrievalHead, dict[str, float]]:
     """From the head that `bundle` has. Also gives the validation scores."""
-    train_pairs = _pairs(bundle, train[:_MOST_IMAGES])
-    validation_pairs = _pairs(bundle, validation[:_MOST_VALIDATION_IMAGES])
+    train, validation = (_pairs(bundle, examples) for examples in data.splits)
     head = deepcopy(bundle.head)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(bundle.recipe["seed"])
-        return head, fit(head, train_pairs, validation_pairs)
+        return head, fit(head, train, validation)
+
+
+def _captions(examples: Sequence[Example]) -> list[str]:
+    return [caption for example in examples for caption in example.captions[:_MOST_CAPTIONS]]
 
 
 def _pairs(bundle: Bundle, examples: Sequence[Example]) -> Pairs:
     stored = ensure_features(examples, bundle.backbone, bundle.basis)
     examples = stored.usable(examples)
-    captions = [example.captions[:_MOST_CAPTIONS] for example in examples]
-    owners = torch.tensor([n for n, own in enumerate(captions) for _ in own])
-    sentences = _encode(tuple(caption for own in captions for caption in own))
-    return Pairs(stored.read(examples).vector, sentences, owners)
-
-
-@lru_cache(2)  # recipes that train together share their two splits
-def _encode(sentences: tuple[str, ...]) -> Tensor:
-    return text_tower(Hardware.detect())(sentences)
+    owners = torch.tensor([n for n, example in enumerate(examples) for _ in _captions([example])])
+    return Pairs(stored.read(examples).vector, sentence_vectors(_captions(examples)), owners)
 
 
 def fit(head: RetrievalHead, train: Pairs, validation: Pairs) -> dict[str, float]:

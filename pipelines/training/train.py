@@ -9,7 +9,6 @@ from dataclasses import replace
 import torch
 from safetensors.torch import load
 
-from raycap.models import text
 from raycap.models.bundle import Bundle
 from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster, registry, settings, storage
@@ -19,7 +18,7 @@ from raycap.pipelines.data.manifest import Manifest
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.tracking import Run
 from raycap.pipelines.training.fit import Crew, fit, plan_crew
-from raycap.pipelines.training.head import fit_head
+from raycap.pipelines.training.head import HeadData, fit_head
 from raycap.pipelines.training.job import Epoch, Job, kept_epoch
 from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.request import Request
@@ -50,7 +49,6 @@ def train(
             else:
                 pending[request.key] = request
         if pending:
-            text.WEIGHTS.fetch()  # for the retrieval heads: a failure shouldn't wait for training
             held.enter_context(cluster.connect())
             _train_side_by_side(list(pending.values()), model_name, workers)
         versions = [v for r in requests if (v := registry.find_version(model_name, r.key))]
@@ -63,7 +61,9 @@ def _train_side_by_side(requests: Sequence[Request], model_name: str, workers: i
     batch = min(min(request.recipe.batch_size, len(request.examples)) for request in requests)
     crew = plan_crew(workers, len(requests), cluster.node_cpus(), cluster.gpus(), batch)
     # Every job's features come first: extracting them wants the whole cluster.
-    runs = deque(_run(request, request.job(), model_name, crew) for request in requests)
+    runs = deque(
+        _run(r, r.job(), HeadData(r.examples, r.validation), model_name, crew) for r in requests
+    )
     with ExitStack() as started:
         going: deque[Generator[None, None, None]] = deque()
         while runs or going:
@@ -75,7 +75,9 @@ def _train_side_by_side(requests: Sequence[Request], model_name: str, workers: i
                 going.append(run)
 
 
-def _run(request: Request, job: Job, model_name: str, crew: Crew) -> Generator[None, None, None]:
+def _run(
+    request: Request, job: Job, pairs: HeadData, model_name: str, crew: Crew
+) -> Generator[None, None, None]:
     """One MLflow run, from its parameters to its model. It yields while it waits on Ray Train."""
     recipe, parameters, words = job.recipe, job.start.parameters, len(job.start.vocabulary.words)
     run = Run.find_or_create(model_name, recipe.name, request.key)
@@ -96,7 +98,7 @@ def _run(request: Request, job: Job, model_name: str, crew: Crew) -> Generator[N
         run.log_metrics({"best_epoch": best.number, "best_val_cider": best.metrics["val_cider"]})
         bundle = replace(_best_bundle(job), curves=[epoch.metrics for epoch in history])
         with _threads(crew.threads):  # the other cores may be another job's
-            head, scores = fit_head(bundle, request.examples, request.validation)
+            head, scores = fit_head(bundle, pairs)
         run.log_metrics({f"val_{name}": score for name, score in scores.items()})
         log.info(_RETRIEVAL.format(recipe.name, **scores))
         bundle = replace(bundle, head=head)

@@ -20,9 +20,12 @@ def captions(bundle, features):
 def test_a_bundle_comes_back_whole(image, layers, tmp_path):
     bundle = replace(tiny.bundle(image, layers), seen=Seen().plus(["x"]), curves=[{"loss": 1.0}])
     bundle.decoder.half().float()
+    bundle.head.half().float()
     bundle.save(tmp_path)
     loaded, features = Bundle.load(tmp_path), tiny.features(4)
     assert {file.suffix for file in tmp_path.iterdir()} == {".json", ".safetensors"}
+    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
+    torch.testing.assert_close(loaded.head.state_dict(), bundle.head.state_dict())
     assert captions(loaded, features) == captions(bundle, features)
     assert (loaded.basis.digest, loaded.curves) == (bundle.basis.digest, bundle.curves)
     assert "x" in loaded.seen
