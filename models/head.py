@@ -4,6 +4,8 @@ Each side is mapped into the text tower's space, and then onto that space's main
 last number is a penalty for hubs, the candidates that are near to nearly every query.
 """
 
+from math import log
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,8 +13,8 @@ from torch import Tensor, nn
 from raycap.models import text
 
 SIZE = 384
-REMEMBERED = 2560  # training images and captions, which stand for the queries to come
-_NEIGHBOURS = 8
+SHARPNESS = 30  # turns a cosine into a logit
+_REMEMBERED = 2560  # clusters of training images or captions, which stand for the queries to come
 _INT8 = 127
 
 
@@ -48,7 +50,7 @@ class RetrievalHead(nn.Module):
         self.register_buffer("text_mean", torch.zeros(text.SIZE))
         self.register_buffer("axes", torch.eye(text.SIZE, SIZE - 1))
         for name in ("known_images", "known_sentences"):
-            self.register_buffer(name, torch.zeros(REMEMBERED, SIZE - 1, dtype=torch.int8))
+            self.register_buffer(name, torch.zeros(_REMEMBERED, SIZE - 1, dtype=torch.int8))
         self.register_buffer("hub_weight", torch.zeros(()))
         self.eval()
 
@@ -58,13 +60,13 @@ class RetrievalHead(nn.Module):
 
     @torch.no_grad()
     def remember(self, images: Tensor, sentences: Tensor) -> None:
-        """Take the axes, and the queries that hubs are told by, from some training pairs."""
+        """Take the axes, and the queries that hubs are told by, from the training data."""
         sides = self(images, sentences)
-        both = torch.cat(sides)
-        self.axes.copy_(torch.linalg.eigh(both.T @ both).eigenvectors[:, 1 - SIZE :])
+        spread = sum(side.T @ side / len(side) for side in sides)
+        self.axes.copy_(torch.linalg.eigh(spread).eigenvectors[:, 1 - SIZE :])
         for known, side in zip((self.known_images, self.known_sentences), sides, strict=True):
-            vectors = F.normalize(side[:REMEMBERED] @ self.axes)
-            known.zero_()[: len(vectors)] = (vectors * _INT8).round()
+            centres = _centres(F.normalize(side @ self.axes))
+            known.zero_()[: len(centres)] = (centres * _INT8).round()
 
     @torch.no_grad()
     def embed_images(self, vectors: Tensor) -> Tensor:
@@ -78,8 +80,19 @@ class RetrievalHead(nn.Module):
         return self.with_penalty(F.normalize(adapted @ self.axes), self.known_images)
 
     def with_penalty(self, vectors: Tensor, queries: Tensor) -> Tensor:
-        nearest = (vectors @ queries.float().T).topk(_NEIGHBOURS).values.mean(1, keepdim=True)
-        return torch.cat([vectors, -self.hub_weight * nearest / _INT8], 1)
+        """A soft maximum of each vector's cosines to the known `queries` tells a hub."""
+        logits = vectors @ queries.float().T * (SHARPNESS / _INT8)
+        nearness = (logits.logsumexp(1, keepdim=True) - log(len(queries))) / SHARPNESS
+        return torch.cat([vectors, -self.hub_weight * nearness], 1)
+
+
+def _centres(vectors: Tensor) -> Tensor:
+    """As many as are remembered, by two rounds of k-means."""
+    centres = vectors[torch.randperm(len(vectors))[:_REMEMBERED]]
+    for _ in range(2):
+        nearest = torch.cat([(some @ centres.T).argmax(1) for some in vectors.split(4096)])
+        centres = F.normalize(torch.zeros_like(centres).index_add(0, nearest, vectors))
+    return centres
 
 
 def as_query(embedded: Tensor, across: bool = True) -> Tensor:

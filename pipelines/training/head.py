@@ -10,7 +10,7 @@ from torch import Tensor
 
 from raycap.models.bundle import Bundle
 from raycap.models.hardware import Hardware
-from raycap.models.head import REMEMBERED, RetrievalHead, as_query
+from raycap.models.head import SHARPNESS, RetrievalHead, as_query
 from raycap.pipelines.data.manifest import Example
 from raycap.pipelines.evaluation.ranks import RECALLS, retrieval_scores
 from raycap.pipelines.features import ensure_features
@@ -20,9 +20,8 @@ _MOST_IMAGES, _MOST_VALIDATION_IMAGES, _MOST_CAPTIONS = 20_000, 1000, 5
 _BATCH = 512  # images: the more there are, the harder the wrong answers
 _EPOCHS = 12
 _FEWEST_STEPS = 150  # for a CNN that knows nothing of the text tower's space
-_LEARNING_RATE = 1.5e-3
-_SHARPNESS = 40
-_HUB_WEIGHTS = (0.7, 0.35, 0.0)
+_LEARNING_RATE = 1.2e-3
+_HUB_WEIGHTS = (0.9, 0.45, 0.0)
 
 
 class Pairs(NamedTuple):
@@ -64,9 +63,7 @@ def fit(head: RetrievalHead, train: Pairs, validation: Pairs) -> dict[str, float
     if not head.text_mean.any():  # a continued model's adapter relies on the one that it has
         head.text_mean.copy_(train.sentences.mean(0))
     _contrast(head.train(), train)
-    remembered = torch.arange(min(len(train.images), REMEMBERED))
-    first_captions = torch.searchsorted(train.owners, remembered)
-    head.eval().remember(train.images[remembered], train.sentences[first_captions])
+    head.eval().remember(train.images, train.sentences)
 
     # Where many images share a caption, a true match can look like a hub.
     trials = {weight: _scores(head, weight, validation) for weight in _HUB_WEIGHTS}
@@ -89,7 +86,7 @@ def _contrast(head: RetrievalHead, pairs: Pairs) -> None:
         inputs = pairs.images[chosen], pairs.sentences[own]
         with hardware.autocast():
             images, sentences = head(*(side.to(hardware.device) for side in inputs))
-            logits = (images @ sentences.T).float() * _SHARPNESS
+            logits = (images @ sentences.T).float() * SHARPNESS
         log_p = logits.log_softmax(0) + logits.log_softmax(1)
         optimizer.zero_grad()
         log_p[owners, torch.arange(len(owners))].mean().neg().backward()
