@@ -8,8 +8,8 @@ from raycap.models.bundle import Bundle
 from raycap.models.errors import RaycapError
 from raycap.pipelines import registry, settings
 from raycap.pipelines.data.manifest import Example, data_fingerprint
-from raycap.pipelines.evaluation.evaluate import caption_examples, unseen_by
-from raycap.pipelines.evaluation.metrics import FEWEST_IMAGES, cider
+from raycap.pipelines.evaluation.evaluate import cider_on, unseen_by
+from raycap.pipelines.evaluation.metrics import FEWEST_IMAGES
 from raycap.pipelines.registry import CHAMPION, Version, champion
 from raycap.pipelines.tracking import client
 
@@ -54,9 +54,7 @@ def _score(version: Version, bundle: Bundle, examples: Sequence[Example]) -> flo
     tag = f"val_cider.{data_fingerprint(examples)}"
     if tag in version.tags:
         return float(version.tags[tag])
-    captions = caption_examples(bundle, examples)
-    readable = [example for example in examples if example.digest in captions]
-    score = cider([captions[e.digest] for e in readable], [e.captions for e in readable])
+    score = cider_on(bundle, examples)
     version.set_tag(tag, score)
     return score
 

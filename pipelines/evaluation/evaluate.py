@@ -14,7 +14,7 @@ from raycap.pipelines.catalogue import Model
 from raycap.pipelines.columns import features_of
 from raycap.pipelines.data.annotations import SPLITS
 from raycap.pipelines.data.manifest import Example, Manifest, sentence_key
-from raycap.pipelines.evaluation.metrics import FEWEST_IMAGES, Statistics
+from raycap.pipelines.evaluation.metrics import FEWEST_IMAGES, Statistics, cider
 from raycap.pipelines.evaluation.retrieval import METHODS, evaluate_retrieval
 from raycap.pipelines.evaluation.scoring import summarise
 from raycap.pipelines.evaluation.uncertainty import check_groups, intervals
@@ -63,6 +63,12 @@ def caption_examples(bundle: Bundle, examples: Sequence[Example]) -> dict[str, s
             table["digest"].to_pylist(), captioner(features_of(table)), strict=True
         )
     }
+
+
+def cider_on(bundle: Bundle, examples: Sequence[Example]) -> float:
+    captions = caption_examples(bundle, examples)
+    readable = [example for example in examples if example.digest in captions]
+    return cider([captions[e.digest] for e in readable], [e.captions for e in readable])
 
 
 def evaluate(

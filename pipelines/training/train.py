@@ -21,6 +21,7 @@ from raycap.pipelines.training.fit import Crew, fit, plan_crew
 from raycap.pipelines.training.head import HeadData, fit_head
 from raycap.pipelines.training.job import Epoch, Job, kept_epoch
 from raycap.pipelines.training.network import Network
+from raycap.pipelines.training.polish import polished
 from raycap.pipelines.training.request import Request
 
 log = logging.getLogger(__name__)
@@ -98,6 +99,7 @@ def _run(
         run.log_metrics({"best_epoch": best.number, "best_val_cider": best.metrics["val_cider"]})
         bundle = replace(_best_bundle(job), curves=[epoch.metrics for epoch in history])
         with _threads(crew.threads):  # the other cores may be another job's
+            bundle = polished(bundle, request.validation)
             head, scores = fit_head(bundle, pairs)
         run.log_metrics({f"val_{name}": score for name, score in scores.items()})
         log.info(_RETRIEVAL.format(recipe.name, **scores))
