@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raycap.models.basis import main_axes
 from raycap.models.head import RetrievalHead, as_query
 from raycap.models.matcher import Matcher
 from raycap.pipelines.columns import embedding_column
@@ -62,7 +63,7 @@ def bench_search(source: Index, count: int) -> dict[str, object]:
 def _made_up(real: Tensor, head: RetrievalHead, count: int) -> Iterator[Tensor]:
     """Real vectors mixed with noise of their own covariance, so the whole keeps that too."""
     random, mean = torch.Generator().manual_seed(0), real.mean(0)
-    variances, axes = torch.linalg.eigh(real.T.cov())
+    variances, axes = main_axes(real.T.cov(), real.shape[1])
     colour = (axes * (variances.clamp(min=0) * (1 - _RESEMBLANCE**2)).sqrt()).T
     for start in range(0, count, _BLOCK):
         anchors = real[torch.randint(len(real), [min(_BLOCK, count - start)], generator=random)]

@@ -13,6 +13,13 @@ COMPONENTS = 256
 STORED = torch.float16
 
 
+def main_axes(covariance: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Their variances, largest first, and their directions as columns."""
+    # Images that are much alike leave most variances at zero, where fp32 fails to converge.
+    variances, directions = torch.linalg.eigh(covariance.double())
+    return variances.flip(0)[:count].float(), directions.flip(1)[:, :count].float()
+
+
 @dataclass(frozen=True)
 class Basis:
     grid_mean: Tensor  # [channels]
@@ -24,9 +31,8 @@ class Basis:
     def fit(cls, features: Features) -> Self:
         """Both outputs are centred, and their variances average one."""
         regions, vectors = features.grid.flatten(0, 1).float(), features.vector.float()
-        variances, directions = torch.linalg.eigh(regions.T.cov())  # smallest first
-        scale = variances[-COMPONENTS:].mean().clamp(min=1e-12).rsqrt()
-        components = (directions[:, -COMPONENTS:].flip(1) * scale).contiguous()
+        variances, directions = main_axes(regions.T.cov(), COMPONENTS)
+        components = (directions * variances.mean().clamp(min=1e-12).rsqrt()).contiguous()
         vector_scale = vectors.var(0, correction=0).mean().clamp(min=1e-12).rsqrt()
         return cls(regions.mean(0), components, vectors.mean(0), vector_scale)
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raycap.models import text
+from raycap.models.basis import main_axes
 
 SIZE = 384
 SHARPNESS = 30  # turns a cosine into a logit
@@ -62,8 +63,8 @@ class RetrievalHead(nn.Module):
     def remember(self, images: Tensor, sentences: Tensor) -> None:
         """Take the axes, and the queries that hubs are told by, from the training data."""
         sides = self(images, sentences)
-        spread = sum(side.T @ side / len(side) for side in sides)
-        self.axes.copy_(torch.linalg.eigh(spread).eigenvectors[:, 1 - SIZE :])
+        spread = torch.stack([side.T @ side / len(side) for side in sides]).sum(0)
+        self.axes.copy_(main_axes(spread, SIZE - 1)[1])
         for known, side in zip((self.known_images, self.known_sentences), sides, strict=True):
             centres = _centres(F.normalize(side @ self.axes))
             known.zero_()[: len(centres)] = (centres * _INT8).round()
