@@ -37,8 +37,8 @@ SCHEMAS = {
 }
 
 EXACT_ROWS = 50_000  # up to which a search reads every row
-_PROBED = 0.25  # of the clusters, by a larger search
-_REFINED = 10  # times as many hits as were asked for get their exact scores
+_PROBED = 0.6  # of the clusters, by a larger search: a text is near to none of the images
+_REFINED = 4  # times as many hits as were asked for get their exact scores
 _IDS_IN_A_FILTER = 10_000
 _CACHE_BYTES = 2**30
 _GRACE = timedelta(hours=2)  # for clocks that differ, or change
@@ -127,7 +127,7 @@ class Writer(Table):
         rows = self.count()
         # New rows join the clusters that there are, until the table has about doubled.
         if _doublings(rows) > _doublings(self.first_count):
-            config = IvfRq("dot", _clusters(rows), num_bits=1, max_iterations=10, sample_rate=64)
+            config = IvfRq("dot", _clusters(rows), num_bits=5, max_iterations=10, sample_rate=64)
             self.lance.create_index("embedding", config=config)
         in_use = published.versions[self.name] if published else self.first_version
         made = min(v["timestamp"] for v in self.lance.list_versions() if v["version"] >= in_use)
