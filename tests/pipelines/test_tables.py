@@ -62,3 +62,15 @@ def test_a_small_table_is_exact_and_a_large_one_finds_rows_added_later(tmp_path,
         assert len(reader.lance.list_indices()) == (end > 1000)
         assert list(map(int, hits["id"].to_pylist()[:sure])) == exact.indices[:sure].tolist()
         assert hits["score"].to_pylist()[:sure] == pytest.approx(exact.values[:sure], abs=1e-5)
+
+
+def test_quantising_keeps_the_best_hits_when_none_is_near(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(tables, "_PROBED", 1)
+    index, vectors = Index(str(tmp_path)), F.normalize(torch.randn(5000, SIZE))
+    writer = Writer(index, None, NAME)
+    writer.add(rows(vectors))
+    reader = Reader(index, finish(writer), NAME)
+    for query in F.normalize(torch.randn(5, SIZE)):
+        found = map(int, reader.nearest(query, 10, ["id"])["id"].to_pylist())
+        assert list(found) == (vectors @ query).topk(10).indices.tolist()
