@@ -43,4 +43,7 @@ def save_gradients(rank, workers, folder):
     store = dist.FileStore(str(folder / "store"), workers)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=workers)
     torch.save(gradients(slice(2 * rank, 2 * rank + 2)), folder / str(rank))
-    dist.destroy_process_group()
+    store.set(f"saved {rank}", "")
+    store.wait([f"saved {other}" for other in range(workers)])
+    # Gloo's threads can abort a process while Python shuts down. Ray's workers never do that.
+    os._exit(0)
