@@ -12,7 +12,15 @@ from typing import Any
 import typer
 
 from raycap.jobs import terminal
-from raycap.jobs.commands import inference, registry, retrieval, scoring, showcase, training
+from raycap.jobs.commands import (
+    inference,
+    registry,
+    retrieval,
+    scoring,
+    serving,
+    showcase,
+    training,
+)
 from raycap.jobs.commands.options import Verbose
 
 COMMANDS: tuple[Callable[..., None], ...] = (
@@ -30,7 +38,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     inference.caption,
     retrieval.index,
     retrieval.search,
-    inference.serve,
+    serving.serve,
     showcase.bench,
 )
 

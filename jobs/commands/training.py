@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from raycap.jobs import terminal
-from raycap.jobs.commands import inference, options
+from raycap.jobs.commands import options, serving
 from raycap.jobs.commands.options import (
     Data,
     Epochs,
@@ -69,7 +69,7 @@ def run(
         terminal.show(f"Scores are on the {result['split']} split. Report: {result['report']}")
         terminal.show(f"Champion: {result['champion']}")
     if serve:
-        inference.serve(port=port, model_name=model_name)
+        serving.serve(port=port, model_name=model_name)
 
 
 def prepare(data: Data, as_json: Json = False) -> None:

@@ -68,6 +68,10 @@ class Reader(Table):
         super().__init__(_connect(index).open_table(name, version=edition.versions[name]))
         self.rows = self.count()
 
+    def row(self, id: str, *columns: str) -> dict[str, Any] | None:
+        found = self.lance.search().where(col("id") == id).select(list(columns)).limit(1).to_list()
+        return found[0] if found else None
+
     def nearest(self, query: Tensor, count: int, columns: Sequence[str]) -> pa.Table:
         """Best first, with their `score`."""
         search: Any = self.lance.search(query.numpy(), "embedding")

@@ -1,0 +1,1 @@
+"""Offline captioning: any number of images, exactly one row for each."""
