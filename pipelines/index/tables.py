@@ -12,7 +12,7 @@ from lancedb.index import IvfRq
 from torch import Tensor
 
 from raycap.models.head import SIZE
-from raycap.pipelines import storage
+from raycap.pipelines import s3
 from raycap.pipelines.index.store import Edition, Index
 
 _COMMON = {
@@ -46,7 +46,7 @@ _GRACE = timedelta(hours=2)  # for clocks that differ, or change
 
 def _connect(index: Index) -> lancedb.DBConnection:
     # Plain HTTP is only ever used for an endpoint that the user gave as http://.
-    options = {"allow_http": "true", **storage.s3_options(index.address)}
+    options = {"allow_http": "true", **s3.options(index.address)}
     session = lancedb.Session(index_cache_size_bytes=_CACHE_BYTES)
     return lancedb.connect(index.tables, storage_options=options, session=session)
 
