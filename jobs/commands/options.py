@@ -9,7 +9,16 @@ RECIPE = "A recipe's name, or a .toml file."
 MODEL = "models:/NAME@ALIAS, models:/NAME/VERSION, a bundle's folder, or starter."
 
 Data = Annotated[
-    list[str], Argument(metavar="DATA...", help="Folders, annotation files or s3:// addresses.")
+    list[str],
+    Argument(
+        metavar="DATA...", help="Folders, annotation files, s3:// addresses, flickr8k or coco."
+    ),
+]
+ImageColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of images.")]
+CaptionColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of captions.")]
+SplitColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of splits.")]
+ImageFolder = Annotated[
+    str | None, Option(metavar="FOLDER", help="Where the images are, if not near their captions.")
 ]
 Model = Annotated[
     str | None,

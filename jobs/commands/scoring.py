@@ -7,7 +7,19 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from raycap.jobs import terminal
-from raycap.jobs.commands.options import Beam, Data, Groups, Json, Model, ModelName
+from raycap.jobs.commands.options import (
+    Beam,
+    CaptionColumn,
+    Data,
+    Groups,
+    ImageColumn,
+    ImageFolder,
+    Json,
+    Model,
+    ModelName,
+    SplitColumn,
+)
+from raycap.jobs.commands.training import hinted
 from raycap.pipelines.settings import MODEL_NAME
 
 
@@ -27,6 +39,10 @@ def evaluate(
     ] = None,
     report: Annotated[Path | None, Option(dir_okay=False, help="Where the HTML goes.")] = None,
     model_name: ModelName = MODEL_NAME,
+    image_column: ImageColumn = None,
+    caption_column: CaptionColumn = None,
+    split_column: SplitColumn = None,
+    images: ImageFolder = None,
     as_json: Json = False,
 ) -> None:
     """Score a model's captions, and write a report."""
@@ -38,6 +54,7 @@ def evaluate(
     names = [against, model] if against else [model]
     models = [load_model(name, model_name, beam=beam) for name in names]
     ranking = method or ("embedding" if retrieval else None)
+    data = hinted(data, image_column, caption_column, split_column, images)
     evaluation = evaluate(models, prepare(*data), split, groups, ranking)
     *others, summary = (entry.summary for entry in evaluation.entries)
     summary |= {"against": others[0]} if others else {}
@@ -50,11 +67,14 @@ def score(
     results: Annotated[str, Argument(help="A COCO results file, from any system.")],
     references: Annotated[str, Argument(help="The annotation file with the true captions.")],
     groups: Groups = None,
+    image_column: ImageColumn = None,
+    caption_column: CaptionColumn = None,
     as_json: Json = False,
 ) -> None:
     """Score a COCO results file."""
     from raycap.pipelines.evaluation.scoring import score_results
 
+    (references,) = hinted([references], image_column, caption_column)
     _show(score_results(results, references, groups), as_json)
 
 

@@ -8,13 +8,17 @@ from typer import Option
 from raycap.jobs import terminal
 from raycap.jobs.commands import options, serving
 from raycap.jobs.commands.options import (
+    CaptionColumn,
     Data,
     Epochs,
+    ImageColumn,
+    ImageFolder,
     Json,
     ModelName,
     Parent,
     Port,
     Settings,
+    SplitColumn,
     Workers,
 )
 from raycap.pipelines.settings import MODEL_NAME
@@ -22,6 +26,12 @@ from raycap.pipelines.settings import MODEL_NAME
 if TYPE_CHECKING:
     from raycap.pipelines.catalogue import Model
     from raycap.pipelines.recipes import Recipe
+
+
+def hinted(data: list[str], *hints: str | None) -> list[str]:
+    from raycap.pipelines.data.annotations import DataSet, Hints
+
+    return [DataSet.at(address, Hints(*hints)) for address in data]
 
 
 def _choose(
@@ -49,6 +59,10 @@ def run(
     model_name: ModelName = MODEL_NAME,
     serve: Annotated[bool, Option("--serve", help="Then serve the champion.")] = False,
     port: Port = options.PORT,
+    image_column: ImageColumn = None,
+    caption_column: CaptionColumn = None,
+    split_column: SplitColumn = None,
+    images: ImageFolder = None,
     as_json: Json = False,
 ) -> None:
     """Prepare, extract features, train, register, evaluate and index."""
@@ -59,6 +73,7 @@ def run(
         from raycap.serve.deployment import check_port
 
         check_port(port)  # now, not after training
+    data = hinted(data, image_column, caption_column, split_column, images)
     result = run(data, recipes, model_name, workers, model)
     if as_json:
         terminal.show_json(result)
@@ -72,18 +87,35 @@ def run(
         serving.serve(port=port, model_name=model_name)
 
 
-def prepare(data: Data, as_json: Json = False) -> None:
+def prepare(
+    data: Data,
+    image_column: ImageColumn = None,
+    caption_column: CaptionColumn = None,
+    split_column: SplitColumn = None,
+    images: ImageFolder = None,
+    as_json: Json = False,
+) -> None:
     """Read and check a data set."""
+    from raycap.pipelines.data.description import describe
     from raycap.pipelines.data.prepare import prepare
 
+    data = hinted(data, image_column, caption_column, split_column, images)
     manifest = prepare(*data)
     if as_json:
         terminal.show_json(manifest.summary())
+    else:
+        terminal.show_table(["split", "images", "captions"], manifest.counts())
+        for line in describe(manifest):
+            terminal.show(line)
 
 
 def features(
     data: Data,
     encoder: Annotated[str | None, Option(help="vgg16, resnet50 or clip-resnet50.")] = None,
+    image_column: ImageColumn = None,
+    caption_column: CaptionColumn = None,
+    split_column: SplitColumn = None,
+    images: ImageFolder = None,
     as_json: Json = False,
 ) -> None:
     """Extract the features that are not stored yet."""
@@ -91,14 +123,15 @@ def features(
     from raycap.pipelines.features import extract_features
     from raycap.pipelines.recipes import load_recipe
 
+    data = hinted(data, image_column, caption_column, split_column, images)
     manifest = prepare(*data)
     found = extract_features(manifest, encoder or load_recipe().encoder)
-    images, usable = len(manifest.examples), len(found.usable(manifest.examples))
+    total, usable = len(manifest.examples), len(found.usable(manifest.examples))
     if as_json:
-        counts = {"images": images, "extracted": found.extracted, "failed": images - usable}
+        counts = {"images": total, "extracted": found.extracted, "failed": total - usable}
         terminal.show_json(counts | {"folder": found.store.folder})
     else:
-        terminal.show(f"Extracted {found.extracted:,} of {images:,} images: {found.store.folder}")
+        terminal.show(f"Extracted {found.extracted:,} of {total:,} images: {found.store.folder}")
 
 
 def train(
@@ -109,6 +142,10 @@ def train(
     parent: Parent = None,
     workers: Workers = None,
     model_name: ModelName = MODEL_NAME,
+    image_column: ImageColumn = None,
+    caption_column: CaptionColumn = None,
+    split_column: SplitColumn = None,
+    images: ImageFolder = None,
     as_json: Json = False,
 ) -> None:
     """Train and register a model, running earlier stages if needed."""
@@ -120,6 +157,7 @@ def train(
     (chosen, *others), model = _choose([recipe], settings, epochs, parent)
     if others:
         raise RaycapError(f"{recipe} is several recipes. `raycap run` trains several.")
+    data = hinted(data, image_column, caption_column, split_column, images)
     (version,) = train(prepare(*data), [chosen], model_name, workers, model)
     if as_json:
         terminal.show_json({"model": str(version), "champion": str(champion(model_name))})

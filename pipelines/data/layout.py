@@ -1,19 +1,31 @@
-"""Finds a data set's annotations and images, and recognises the format from its contents."""
+"""Finds a data set's annotations, and recognises their format from their contents."""
 
 import posixpath
-import unicodedata
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines import storage
-from raycap.pipelines.data import coco, flickr
-from raycap.pipelines.data.annotations import Annotation
-from raycap.pipelines.storage import File
+from raycap.pipelines.data import coco, flickr, karpathy, shards, sidecars, tables, tabular
+from raycap.pipelines.data.annotations import Annotation, Hints, Source, hints_of
+from raycap.pipelines.data.embedded import bytes_column
+from raycap.pipelines.data.finder import are_copies
+from raycap.pipelines.data.paths import is_image
+from raycap.pipelines.data.splits import divide, split_of_file, split_of_folder
+from raycap.pipelines.data.text import NotTextError, read_start
+from raycap.pipelines.storage import File, suffix
 
-_READERS = {".json": coco, ".txt": flickr, ".token": flickr}
-_ANNOTATION_FOLDERS = ("annotations", "flickr8k_text")  # their images are one level up
-_SAMPLE = 2**16
+Reader = Callable[[Source], Iterator[Annotation]]
+
+_SUFFIXES = (".json", ".txt", ".token", ".tar", *tables.SUFFIXES)
+# Their images are one level up.
+_ANNOTATION_FOLDERS = ("annotations", "flickr8k_text", "caption_datasets", "karpathy", "captions")
+# One of several files that hold a split between them.
+_PART = re.compile(r"^metadata\.|(?<!\d)0\d\d|\d.*\.(?:parquet|tar)$")
+_END = 2**16  # bytes
 
 
 class NoCaptionsError(RaycapError):
@@ -21,78 +33,176 @@ class NoCaptionsError(RaycapError):
 
 
 def may_hold_captions(address: str) -> bool:
-    return _suffix(address) in _READERS
+    return address.lower().endswith(_SUFFIXES)
 
 
-def read_annotations(source: str, files: Sequence[File] | None = None) -> Iterator[Annotation]:
-    """From a file or a folder. `files` saves listing it again."""
-    found = defaultdict(list)
-    for file in files or storage.list_files(source):
-        reader = _READERS.get(_suffix(file.name))
-        if reader and reader.recognises(file, _sample(file)):
-            found[reader].append(file)
-    if not found:
-        raise NoCaptionsError(
-            f"Found no captions in {source}. raycap reads COCO's JSON, and Flickr8k's lines of "
-            "photo.jpg#0<tab>caption, as UTF-8 text."
-        )
-    if len(found) > 1:
-        names = " and ".join(sources[0].address for sources in found.values())
-        raise RaycapError(f"Both {names} hold captions. Name the one to use.")
-    ((reader, sources),) = found.items()
-    yield from reader.read(sources)
+def read_annotations(source: str | Path) -> Iterator[Annotation]:
+    """From a file or a folder, without looking for the images."""
+    return Layout(source).annotations()
 
 
 class Layout:
     """`source` is a folder, or an annotation file among the images' folders."""
 
-    def __init__(self, source: str) -> None:
-        self.source = self.root = source
-        if storage.is_file(source):
-            self.root = posixpath.dirname(source)
-            if posixpath.basename(self.root).lower() in _ANNOTATION_FOLDERS:
-                self.root = posixpath.dirname(self.root)
-        self.files = storage.list_files(self.root)
-        if not self.files:
+    def __init__(self, source: str | Path) -> None:
+        self.source, self.hints = storage.absolute(source), hints_of(source)
+        self._files = storage.list_files(self.source)
+        if not self._files:
             raise RaycapError(f"There are no files at {source}. Check the address.")
-        self._by_name: dict[str, list[File]] = defaultdict(list)
-        for file in self.files:
-            self._by_name[_normal(file.name)].append(file)
+        self.is_file = self._files[0].address == self.source
+        self._folder = posixpath.dirname(self.source) if self.is_file else self.source
+
+    @cached_property
+    def images(self) -> tuple[str, list[File]]:
+        """The folder that the images are somewhere under, and all its files."""
+        root = self._folder
+        if self.hints.images:
+            root = storage.absolute(self.hints.images)
+        elif posixpath.basename(root).lower() in _ANNOTATION_FOLDERS:
+            own = storage.list_files(root)
+            root = root if any(is_image(f.address) for f in own) else posixpath.dirname(root)
+        files = self._files if root == self.source else storage.list_files(root)
+        if not files:
+            raise RaycapError(f"There are no files at {root}. Check the address.")
+        return root, files
 
     def annotations(self) -> Iterator[Annotation]:
-        return read_annotations(self.source, self.files if self.source == self.root else None)
+        root, images = self.images if self.hints.images else (self._folder, self._files)
+        pairs = sidecars.Pairs(self._folder, root, images)
+        found, refused = self._recognise(self._candidates(pairs))
+        texts = [file for file in self._files if file.address.lower().endswith(sidecars.SUFFIXES)]
+        paired = next(filter(pairs.images, texts), None)
+        firsts = [files[0] for files in found.values()] + ([paired] if paired else [])
+        if len(firsts) > 1:
+            raise _both(*firsts[:2])
+        if paired:
+            return sidecars.read(self._sources(texts, by_name=False), pairs)
+        if not found:
+            raise self._no_captions(refused)
+        ((reader, files),) = found.items()
+        return self._read(reader, self._parts(files, refused))
 
-    def find_image(self, annotation: Annotation) -> File | None:
-        """The one file whose path ends as the annotation says."""
-        name = _normal(annotation.image).removeprefix("./")
-        matches = [
-            file
-            for file in self._by_name.get(posixpath.basename(name), ())
-            if f"/{_normal(file.address)}".endswith(f"/{name}")
+    def _candidates(self, pairs: sidecars.Pairs) -> Iterator[File]:
+        addresses = {file.address for file in self._files}
+        for file in self._files:
+            if may_hold_captions(file.address):
+                name, _, kind = file.address.rpartition(".")
+                about_one_image = kind.lower() in ("txt", "json") and pairs.images(file)
+                # img2dataset writes a table of its downloads beside each shard or folder.
+                log = kind == "parquet" and {f"{name}.tar", f"{name}_stats.json"} & addresses
+                if not about_one_image and not (log and not bytes_column(file, None)):
+                    yield file
+
+    def _recognise(
+        self, files: Iterable[File]
+    ) -> tuple[dict[Reader, list[File]], dict[File, RaycapError]]:
+        found: dict[Reader, list[File]] = defaultdict(list)
+        refused: dict[File, RaycapError] = {}
+        for file in files:
+            try:
+                if reader := _reader(file, self.hints, self.is_file):
+                    found[reader].append(file)
+            except (NotTextError, tables.NoHeaderError) as error:  # a folder holds other files too
+                refused[file] = error
+        return found, refused
+
+    def _no_captions(self, refused: dict[File, RaycapError]) -> NoCaptionsError:
+        if refused:
+            return NoCaptionsError(str(refused[max(refused, key=lambda file: file.size)]))
+        return NoCaptionsError(
+            f"Found no captions in {self.source}. raycap reads tables with an image and a caption "
+            "column, x.txt beside x.jpg, WebDataset shards, and the files of COCO and Flickr8k."
+        )
+
+    def _parts(self, files: Sequence[File], refused: dict[File, RaycapError]) -> list[Source]:
+        """Several files are one data set only where their names say so."""
+        sources = self._sources(_without_copies(files))
+        alone = {source.split: source for source in sources if not _PART.search(source.file.name)}
+        for source in sources:
+            other = alone.get(None) or alone.get(source.split) or source
+            if other is not source:
+                raise _both(source.file, other.file)
+        if any(map(self._is_part, files)):
+            for file, error in refused.items():  # a split must never go missing unseen
+                if self._is_part(file) and suffix(file.name) == suffix(files[0].name):
+                    raise error
+        return sources
+
+    def _is_part(self, file: File) -> bool:
+        return bool(_PART.search(file.name) or split_of_file(self._label(file)))
+
+    def _sources(self, files: Sequence[File], by_name: bool = True) -> list[Source]:
+        labels = list(map(self._label, files))
+        splits = [
+            split_of_file(label) if by_name else split_of_folder(posixpath.dirname(label))
+            for label in labels
         ]
-        exact = [
-            file for file in matches if _normal(file.address) == _normal(f"{self.root}/{name}")
+        divided = divide(splits)
+        return [
+            Source(file, label, split if divided else None, self.hints)
+            for file, label, split in zip(files, labels, splits, strict=True)
         ]
-        if len(matches) > 1 and not exact:
-            raise RaycapError(
-                f"{annotation.where}: {annotation.image} could be {matches[0].address} or "
-                f"{matches[1].address}. Give its folder too, or remove one."
-            )
-        return next(iter(exact or matches), None)
+
+    def _label(self, file: File) -> str:
+        return file.address.removeprefix(self._folder).lstrip("/")
+
+    def _read(self, reader: Reader, sources: Sequence[Source]) -> Iterator[Annotation]:
+        near = storage.list_files(self._folder, recursive=False) if self.is_file else self._files
+        splits = flickr.read_splits(file for file in near if file.address.lower().endswith(".txt"))
+        for source in sources:
+            yield from flickr.with_splits(reader(source), splits) if splits else reader(source)
 
 
-def _suffix(address: str) -> str:
-    return posixpath.splitext(address)[1].lower()
+def _reader(file: File, hints: Hints, named: bool) -> Reader | None:
+    kind = suffix(file.name)
+    # Flickr8k also ships its captions lemmatised: "a dog run".
+    if flickr.split_of_list(file) or (".lemma." in file.name and not named):
+        return None
+    if kind == ".json":
+        return _json_reader(file)
+    if kind == ".tar":
+        shards.check(file)
+        return shards.read
+    try:
+        tabular.open_captions(file, hints)
+    except tables.NoHeaderError:
+        if kind not in (".jsonl", ".ndjson", ".parquet") and flickr.find_delimiter(file.address):
+            return flickr.read
+        raise
+    return tabular.read
 
 
-def _normal(path: str) -> str:
-    # macOS stores an accent apart from its letter; Windows writes backslashes.
-    return unicodedata.normalize("NFC", path).replace("\\", "/")
-
-
-def _sample(file: File) -> bytes:
-    """Both ends, because COCO's captions come after its long list of images."""
+def _json_reader(file: File) -> Reader | None:
+    """By both ends of the file, because COCO's captions come after its long list of images."""
+    start = read_start(file.address)
     with storage.open_file(file.address) as stream:
-        head = stream.read(_SAMPLE)
-        stream.seek(max(len(head), file.size - _SAMPLE))
-        return bytes(head + stream.read())
+        stream.seek(max(0, file.size - _END))
+        sample = start.encode() + stream.read()
+    if not start.lstrip().startswith("{"):  # such as a results file
+        return None
+    if b'"sentences"' in sample and b'"filename"' in sample:
+        return karpathy.read
+    return coco.read if b'"caption"' in sample and b'"image_id"' in sample else None
+
+
+def _without_copies(files: Sequence[File]) -> list[File]:
+    """Without those that repeat a file of the same name in the folder above."""
+    by_address = {file.address: file for file in files}
+
+    def is_copy(file: File) -> bool:
+        above = by_address.get(storage.join(file.address.rsplit("/", 2)[0], file.name))
+        return (
+            above is not None
+            and above is not file
+            and not _PART.search(file.name)
+            and are_copies(above, file)
+        )
+
+    return [file for file in files if not is_copy(file)]
+
+
+def _both(one: File, other: File) -> RaycapError:
+    return RaycapError(
+        f"Both {one.address} and {other.address} hold captions. Name the one to use, or keep one "
+        "file for each split with train, val or test in its name."
+    )

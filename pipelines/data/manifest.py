@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -54,6 +55,11 @@ class Manifest:
     def split(self, name: str) -> list[Example]:
         return [example for example in self.examples if example.split == name]
 
+    def counts(self) -> list[tuple[Split, int, int]]:
+        """Each split, with its images and its captions."""
+        splits = [(name, self.split(name)) for name in SPLITS]
+        return [(name, len(own), sum(len(e.captions) for e in own)) for name, own in splits]
+
     def summary(self) -> dict[str, Any]:
         return {
             "images": len(self.examples),
@@ -73,12 +79,13 @@ def data_fingerprint(examples: Iterable[Example]) -> str:
     return fingerprint([(example.digest, example.split, example.captions) for example in examples])
 
 
-def write_examples(address: str, examples: Iterable[Example]) -> None:
-    storage.write_table(address, pa.Table.from_pylist([e._asdict() for e in examples], _SCHEMA))
+def write_examples(address: str, examples: Sequence[Example]) -> None:
+    columns = {name: list(map(attrgetter(name), examples)) for name in Example._fields}
+    storage.write_table(address, pa.table(columns, _SCHEMA))
 
 
 def read_examples(address: str) -> list[Example]:
     table = storage.read_table(address)
     if int(table.schema.metadata[b"raycap.format"]) != FORMAT:
         raise RaycapError(f"{address} was written by a newer raycap. Upgrade raycap.")
-    return [Example(**row) for row in table.to_pylist()]
+    return list(map(Example, *(table[name].to_pylist() for name in Example._fields)))

@@ -2,37 +2,39 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from raycap.models.errors import RaycapError
-from raycap.models.images import MAX_BYTES, SUFFIXES
+from raycap.models.images import MAX_BYTES
 from raycap.pipelines import settings, storage
-from raycap.pipelines.data.annotations import MAX_CAPTION, SPLITS, Annotation
+from raycap.pipelines.data import public
+from raycap.pipelines.data.annotations import SPLITS, DataSet, hints_of
 from raycap.pipelines.data.digests import Identified, identify
+from raycap.pipelines.data.embedded import for_shuffling
+from raycap.pipelines.data.gather import Captioned, gather
 from raycap.pipelines.data.identity import flickr_id
 from raycap.pipelines.data.layout import Layout
 from raycap.pipelines.data.manifest import Example, Manifest, read_examples, write_examples
 from raycap.pipelines.data.splits import assign_split
-from raycap.pipelines.fingerprint import fingerprint
+from raycap.pipelines.fingerprint import digest, fingerprint
 from raycap.pipelines.storage import File
 
 log = logging.getLogger(__name__)
 
-
-@dataclass
-class _Image:
-    file: File
-    first: Annotation
-    captions: list[str] = field(default_factory=list)
+_EMPTY = digest(b"")
 
 
 def prepare(*data: str | Path) -> Manifest:
-    """One data set, or several as one. Each keeps its own splits."""
-    sources = list(dict.fromkeys(map(storage.absolute, data)))
+    """One data set, or several as one. Each keeps its own splits.
+
+    Each is an address, a `DataSet`, or the name of a public set, which is downloaded.
+    """
+    sources = list(dict.fromkeys(DataSet.at(public.locate(one), hints_of(one)) for one in data))
     skipped: list[str] = []
     examples = [example for source in sources for example in _prepare_one(source, skipped)]
-    manifest = Manifest(" + ".join(sources), _merge_identical(examples, skipped), skipped)
+    if len(sources) > 1:
+        examples = _merge_identical(examples, skipped)
+    manifest = Manifest(" + ".join(sources), examples, skipped)
     log.info(
         "{images:,} images with {captions:,} captions: {splits[train]:,} train, "
         "{splits[val]:,} val, {splits[test]:,} test.".format(**manifest.summary())
@@ -40,64 +42,51 @@ def prepare(*data: str | Path) -> Manifest:
     report = settings.stored("manifests", fingerprint(*sources), "skipped.txt")
     storage.write(report, "".join(f"{line}\n" for line in skipped).encode())
     if skipped:
-        log.warning("Skipped %d, listed in %s. The first: %s", len(skipped), report, skipped[0])
+        log.warning(f"Skipped {len(skipped):,}, listed in {report}. The first: {skipped[0]}")
     return manifest
+
+
+def captioned_files(source: str) -> dict[File, list[str]]:
+    """A data set's images and their captions, without reading, checking or splitting the images."""
+    return {image.file: image.captions for image in gather(Layout(source), [])}
 
 
 def _prepare_one(source: str, skipped: list[str]) -> list[Example]:
     address = settings.stored("manifests", fingerprint(source), "manifest.parquet")
     first_skip = len(skipped)
-    images = _gather(Layout(source), skipped)
+    images = list(_within_limit(gather(Layout(source), skipped), skipped))
     earlier = read_examples(address) if storage.is_file(address) else []
-    identified = identify([image.file for image in images], earlier)
+    identified = identify(for_shuffling([image.file for image in images]), earlier)
     examples = _merge_identical(_examples(images, identified, skipped), skipped)
     if not examples:
-        raise RaycapError(f"{source} has no usable image. {' '.join(skipped[first_skip:][:1])}")
-    write_examples(address, examples)
+        cause = skipped[first_skip] if skipped[first_skip:] else "It lists none."
+        remedy = " If the images are elsewhere, give --images." if "can't find" in cause else ""
+        raise RaycapError(f"{source} has no usable image. {cause}{remedy}")
+    if examples != earlier:
+        write_examples(address, examples)
     return examples
 
 
-def captioned_files(source: str) -> dict[File, list[str]]:
-    """A data set's images and their captions, without reading or splitting the images."""
-    return {image.file: image.captions for image in _gather(Layout(source), [])}
-
-
-def _gather(layout: Layout, skipped: list[str]) -> list[_Image]:
-    """Each file with its usable captions."""
-    images: dict[File, _Image] = {}
-    for annotation in layout.annotations():
-        caption = " ".join(annotation.caption.split())
-        if (file := layout.find_image(annotation)) is None:
-            skipped.append(f"{annotation.where}: can't find {annotation.image}.")
-        elif file.size > MAX_BYTES:
-            skipped.append(f"{annotation.where}: {file.name} is over {MAX_BYTES // 2**20} MiB.")
-        elif not any(map(str.isalnum, caption)):
-            skipped.append(f"{annotation.where}: the caption has no words.")
-        elif len(caption) > MAX_CAPTION:
-            skipped.append(f"{annotation.where}: the caption is over {MAX_CAPTION:,} characters.")
+def _within_limit(images: Iterable[Captioned], skipped: list[str]) -> Iterator[Captioned]:
+    for image in images:
+        if image.file.size <= MAX_BYTES:
+            yield image
         else:
-            image = images.setdefault(file, _Image(file, annotation))
-            if image.first.split != annotation.split:
-                raise RaycapError(
-                    f"{annotation.where}: {annotation.image} is in both the {image.first.split} "
-                    f"and the {annotation.split} split. Take it out of one."
-                )
-            image.captions.append(caption)
-    skipped += (
-        f"{file.address}: it has no caption."
-        for file in layout.files
-        if file.name.lower().endswith(SUFFIXES) and file not in images
-    )
-    return list(images.values())
+            skipped.append(
+                f"{image.first.where}: {image.file.name} is over {MAX_BYTES // 2**20} MiB."
+            )
 
 
 def _examples(
-    images: Sequence[_Image], identified: Sequence[Identified], skipped: list[str]
+    images: Sequence[Captioned], identified: Sequence[Identified], skipped: list[str]
 ) -> Iterator[Example]:
-    given = {image.first.split for image in images} - {None}
+    given = {image.split for image in images} - {None}
     for image, found in zip(images, identified, strict=True):
-        file, split = image.file, image.first.split
+        file, split = image.file, image.split
         own = assign_split(image.first.group or found.digest)
+        if found.digest == _EMPTY:
+            skipped.append(f"{image.first.where}: {file.name} is empty.")
+            continue
         if split is None and "train" in given:
             skipped.append(f"{image.first.where}: {image.first.image} is in no split.")
             continue
@@ -113,10 +102,14 @@ def _merge_identical(examples: Iterable[Example], skipped: list[str]) -> list[Ex
     """Identical files are one image. A photo that the given splits divide stays held out."""
     merged: dict[str, Example] = {}
     first: dict[str, Example] = {}  # by identity
+    said: dict[str, set[str]] = {}  # the captions of each image that has copies
     for example in sorted(examples, key=lambda e: (-SPLITS.index(e.split), e.image)):
         twins = [first.setdefault(identity, example) for identity in example.identities]
         if held := next((twin for twin in twins if twin.split != example.split), None):
             skipped.append(f"{example.image}: the same photo as {held.image}, in {held.split}.")
         elif (kept := merged.setdefault(example.digest, example)) is not example:
-            kept.captions.extend([text for text in example.captions if text not in kept.captions])
+            skipped.append(f"{example.image}: a copy of {kept.image}, which takes its captions.")
+            own = said.get(kept.digest) or said.setdefault(kept.digest, set(kept.captions))
+            kept.captions.extend(text for text in example.captions if text not in own)
+            own.update(example.captions)
     return sorted(merged.values(), key=lambda example: example.digest)

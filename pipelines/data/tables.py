@@ -1,6 +1,5 @@
 """The one reader of users' tables: CSV, TSV, JSON Lines and Parquet, a row at a time."""
 
-import posixpath
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -94,7 +93,7 @@ class Table(ABC):
 
 def open_table(address: str, wanted: Sequence[Column]) -> Table:
     """The header is the first row that holds all the `wanted` columns but the optional ones."""
-    suffix = posixpath.splitext(address)[1].lower()
+    suffix = storage.suffix(address)
     if suffix == ".parquet":
         return _Parquet(address, wanted)
     return (_JsonLines if suffix in (".jsonl", ".ndjson") else _Delimited)(address, wanted)
@@ -166,22 +165,28 @@ class _Parquet(Table):
             return list(file.schema_arrow.names)
 
     def rows(self, names: Sequence[str] | None = None) -> Iterator[tuple[int, Sequence[Any]]]:
-        names, first = names or self.names, 1
+        whole, names, first = not names, names or self.names, 1
         with self._open() as file:
             for batch in file.iter_batches(4096, columns=list(dict.fromkeys(names))):
                 columns = (batch[name].to_pylist() for name in names)
                 for number, values in enumerate(zip(*columns, strict=True), first):
-                    if any(value is not None for value in values):
+                    if not whole or any(value is not None for value in values):
                         yield number, values
                 first += len(batch)
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with storage.open_file(self.address) as stream:
-            try:
-                yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-            except pa.ArrowInvalid as error:
-                raise RaycapError(f"{self.address} is not a whole Parquet file: {error}") from None
+        with storage.open_file(self.address) as stream, reading_parquet(self.address):
+            yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+
+
+@contextmanager
+def reading_parquet(address: str) -> Iterator[None]:
+    """Arrow's errors don't name the file."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise RaycapError(f"Can't read {address} as a whole Parquet file: {error}") from None
 
 
 def _missing(header: Sequence[str], wanted: Sequence[Column]) -> list[Column]:

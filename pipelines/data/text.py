@@ -12,33 +12,52 @@ from raycap.models.images import SUFFIXES
 from raycap.pipelines import storage
 
 DELIMITERS = "\t,;|"
-_LONGEST_LINE = 2**24  # characters
-_IMAGE_NAME = re.compile(rf"(?:{'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
+_START = 2**16  # characters
+_LONGEST = 2**24  # characters in a line
+IMAGE_NAME = re.compile(rf"(?:{'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 
 
 class NotTextError(RaycapError):
-    def __init__(self, address: str, line: int) -> None:
+    def __init__(self, address: str, error: UnicodeDecodeError, lines_read: int = 0) -> None:
+        line = lines_read + error.object.count(b"\n", 0, error.start) + 1
         super().__init__(f"{address}, line {line}: this is not UTF-8 text. Save the file as UTF-8.")
 
 
+def as_text(data: bytes, address: str) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise NotTextError(address, error) from None
+
+
 def read_text(address: str) -> str:
-    return "".join(read_lines(address, longest=-1))
+    return as_text(storage.read(address), address)
 
 
-def read_lines(address: str, longest: int = _LONGEST_LINE) -> Iterator[str]:
+def read_start(address: str) -> str:
+    """Enough to recognise a format by."""
+    with _open(address) as file:
+        try:
+            return file.read(_START)
+        except UnicodeDecodeError as error:
+            raise NotTextError(address, error) from None
+
+
+def read_lines(address: str) -> Iterator[str]:
     """Each with its newline. Only CR and LF end a line, unlike in `str.splitlines`."""
     number = 0
-    with io.TextIOWrapper(
-        io.BufferedReader(storage.open_file(address), 2**20), "utf-8-sig"
-    ) as file:
+    with _open(address) as file:
         try:
-            for number, line in enumerate(iter(partial(file.readline, longest), ""), 1):
-                if len(line) == longest:
-                    raise RaycapError(f"{address}, line {number} is over {longest:,} characters.")
+            for number, line in enumerate(iter(partial(file.readline, _LONGEST), ""), 1):
+                if len(line) == _LONGEST:
+                    raise RaycapError(f"{address}, line {number} is over {_LONGEST:,} characters.")
                 yield line
         except UnicodeDecodeError as error:
-            before = error.object.count(b"\n", 0, error.start)
-            raise NotTextError(address, number + before + 1) from None
+            raise NotTextError(address, error, number) from None
+
+
+def _open(address: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BufferedReader(storage.open_file(address), 2**20), "utf-8-sig")
 
 
 def read_records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -72,6 +91,6 @@ def _unquote(lines: Iterator[str], delimiter: str) -> tuple[list[str], int] | No
         return None
     if reader.line_num > 1:
         inside = (line for cell in cells if "\n" in cell for line in cell.split("\n"))
-        if any(delimiter in line and _IMAGE_NAME.search(line) for line in inside):
+        if any(delimiter in line and IMAGE_NAME.search(line) for line in inside):
             return None  # these are rows, between two stray quotes
     return cells, reader.line_num

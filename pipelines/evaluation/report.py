@@ -15,7 +15,7 @@ from PIL import Image
 from raycap.models.gaze import gaze
 from raycap.models.images import thumbnail
 from raycap.models.words import join_words
-from raycap.pipelines import registry, settings, storage
+from raycap.pipelines import containers, registry, settings, storage
 from raycap.pipelines.columns import features_of
 from raycap.pipelines.data.manifest import Example, data_fingerprint
 from raycap.pipelines.evaluation.evaluate import Entry, Evaluation
@@ -124,7 +124,7 @@ def _choices(evaluation: Evaluation, n: int) -> list[tuple[int, str]]:
 
 
 def _photo(example: Example) -> tuple[str, tuple[int, int]]:
-    image = thumbnail(storage.read(example.image))
+    image = thumbnail(containers.read(example.image))
     return _inline(image, "jpeg"), image.size
 
 

@@ -39,10 +39,12 @@ def score_results(
 ) -> dict[str, Any]:
     """Score a COCO results file on the images that it has captions for."""
     captions = read_results(storage.absolute(results))
-    known = defaultdict(list)
-    for annotation in read_annotations(storage.absolute(references)):
+    by_id, by_name = defaultdict(list), defaultdict(list)
+    for annotation in read_annotations(references):
         if annotation.caption.strip():
-            known[annotation.id].append(annotation.caption)
+            by_id[annotation.id or annotation.image].append(annotation.caption)
+            by_name[annotation.image].append(annotation.caption)
+    known = by_name if captions.keys() <= by_name.keys() else by_id
     for image, caption in captions.items():
         if image not in known:
             raise RaycapError(

@@ -83,7 +83,7 @@ def test_the_user_can_name_a_column(tmp_path):
         ("t.csv", ("image,text\n" + "a.jpg,x\n" * 9000 + "é").encode("cp1252"), "9002.*UTF-8"),
         ("t.csv", "image,text\n".encode("utf-16"), "line 1.*UTF-8"),
         ("t.jsonl", '{"image": "a", "text": "b"}\n{"image": ', "line 2: expected one JSON"),
-        ("t.parquet", "PAR1 and no more", "not a whole Parquet file"),
+        ("t.parquet", "PAR1 and no more", "as a whole Parquet file"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -5,9 +5,13 @@ import json
 from support.tiny import picture
 
 
+def image_bytes(number):
+    return picture((number * 97 % 256, number * 57 % 256, number // 256))
+
+
 def write_image(path, number):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(picture((number * 97 % 256, number * 57 % 256, number // 256)))
+    path.write_bytes(image_bytes(number))
 
 
 def flickr(folder, names, splits=None, first=0):
@@ -42,3 +46,14 @@ def coco(folder, count, first=0, **extra):
     document = coco_document([["A cat\non a mat."]] * count, **extra)
     (folder / "annotations" / "captions_val2017.json").write_text(json.dumps(document))
     return folder
+
+
+def karpathy_document(captions, splits, coco_folder=None):
+    return {
+        "images": [
+            {"filename": name, "imgid": n, "split": splits[name]}
+            | ({"filepath": coco_folder, "cocoid": 100 + n} if coco_folder else {})
+            | {"sentences": [{"tokens": text.split(), "raw": text} for text in own]}
+            for n, (name, own) in enumerate(captions.items())
+        ]
+    }
