@@ -17,6 +17,7 @@ class _Spaces(dict[int, str]):
 
 
 _SPACES = _Spaces({ord("'"): "'", ord("’"): "'", ord("-"): "-"})
+_ASCII_SPACES = "".join(_SPACES[code] for code in range(128)).encode().ljust(256)
 # Scripts that put no space between words: Thai, Lao, Myanmar, Khmer, kana and Han.
 # Each of their characters counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -26,7 +27,12 @@ _NEEDLESS_SPACE = re.compile(rf"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
 
 def split_words(sentence: str, alphanumeric: bool = False) -> list[str]:
     """Lower-cased words. "t-shirt" and "dog's" stay whole, unmarked if `alphanumeric`."""
-    text = space_out(unicodedata.normalize("NFKC", sentence)).lower().translate(_SPACES)
+    if sentence.isascii():  # most are, and a table of bytes is several times quicker
+        text = sentence.lower().encode().translate(_ASCII_SPACES).decode()
+    else:
+        text = space_out(unicodedata.normalize("NFKC", sentence)).lower().translate(_SPACES)
+    if "'" not in text and "-" not in text:
+        return text.split()
     text = text.replace(" 's ", "'s ")  # Flickr8k ships "a dog 's ball"
     return _WORD.findall(re.sub("['-]", "", text) if alphanumeric else text)
 

@@ -26,7 +26,7 @@ def find_delimiter(address: str) -> str | None:
         for delimiter in DELIMITERS:
             for _, cells in read_records([line], delimiter):
                 cells = list(filter(None, cells))
-                if len(cells) == 2 and _parse(cells):
+                if len(cells) > 1 and (KEY.fullmatch(cells[0]) or _parse(cells)):
                     return delimiter
     return None
 

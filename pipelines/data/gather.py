@@ -65,6 +65,7 @@ def gather(layout: Layout, skipped: list[str]) -> list[Captioned]:
         and is_image(address)
         and (folders is None or address.rpartition("/")[0] in folders)
     )
+    skipped += (f"{address!r}: its name is not UTF-8." for address in sorted(layout.misnamed))
     return list(images.values())
 
 

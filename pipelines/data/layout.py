@@ -25,6 +25,7 @@ _SUFFIXES = (".json", ".txt", ".token", ".tar", *tables.SUFFIXES)
 _ANNOTATION_FOLDERS = ("annotations", "flickr8k_text", "caption_datasets", "karpathy", "captions")
 # One of several files that hold a split between them.
 _PART = re.compile(r"^metadata\.|(?<!\d)0\d\d|\d.*\.(?:parquet|tar)$")
+_NOT_UTF_8 = re.compile("[\\udc80-\\udcff]")  # how Python keeps such bytes of a name
 _END = 2**16  # bytes
 
 
@@ -46,7 +47,8 @@ class Layout:
 
     def __init__(self, source: str | Path) -> None:
         self.source, self.hints = storage.absolute(source), hints_of(source)
-        self._files = storage.list_files(self.source)
+        self.misnamed: set[str] = set()  # files that no UTF-8 text could name
+        self._files = self._list(self.source)
         if not self._files:
             raise RaycapError(f"There are no files at {source}. Check the address.")
         self.is_file = self._files[0].address == self.source
@@ -59,9 +61,9 @@ class Layout:
         if self.hints.images:
             root = storage.absolute(self.hints.images)
         elif posixpath.basename(root).lower() in _ANNOTATION_FOLDERS:
-            own = storage.list_files(root)
+            own = self._list(root)
             root = root if any(is_image(f.address) for f in own) else posixpath.dirname(root)
-        files = self._files if root == self.source else storage.list_files(root)
+        files = self._files if root == self.source else self._list(root)
         if not files:
             raise RaycapError(f"There are no files at {root}. Check the address.")
         return root, files
@@ -81,6 +83,11 @@ class Layout:
             raise self._no_captions(refused)
         ((reader, files),) = found.items()
         return self._read(reader, self._parts(files, refused))
+
+    def _list(self, address: str) -> list[File]:
+        files = storage.list_files(address)
+        self.misnamed.update(file.address for file in files if _NOT_UTF_8.search(file.address))
+        return [file for file in files if file.address not in self.misnamed]
 
     def _candidates(self, pairs: sidecars.Pairs) -> Iterator[File]:
         addresses = {file.address for file in self._files}
@@ -159,7 +166,7 @@ def _reader(file: File, hints: Hints, named: bool) -> Reader | None:
     if flickr.split_of_list(file) or (".lemma." in file.name and not named):
         return None
     if kind == ".json":
-        return _json_reader(file)
+        return _json_reader(file) or (coco.read if named else None)  # which says what is wrong
     if kind == ".tar":
         shards.check(file)
         return shards.read
@@ -182,7 +189,8 @@ def _json_reader(file: File) -> Reader | None:
         return None
     if b'"sentences"' in sample and b'"filename"' in sample:
         return karpathy.read
-    return coco.read if b'"caption"' in sample and b'"image_id"' in sample else None
+    cut_short = "captions" in file.name and b'"file_name"' in sample
+    return coco.read if cut_short or (b'"caption"' in sample and b'"image_id"' in sample) else None
 
 
 def _without_copies(files: Sequence[File]) -> list[File]:

@@ -75,6 +75,8 @@ class Table(ABC):
     def _read_header(self, wanted: Sequence[Column]) -> list[str]: ...
 
     def _find(self, header: Sequence[str], wanted: Sequence[Column]) -> dict[str, str]:
+        if not header:
+            raise NoHeaderError(f"{self.address} is empty.")
         for column in _missing(header, wanted):
             called = f"column {column.given!r}" if column.given else f"{column.role} column"
             raise NoHeaderError(

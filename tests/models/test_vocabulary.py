@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,6 +44,27 @@ def test_growing_adds_common_words_and_moves_none():
 @given(st.text())
 def test_every_word_of_a_training_sentence_is_known(sentence):
     assert UNKNOWN not in Vocabulary().grown([sentence], 1).encode(sentence)
+
+
+SENTENCES = st.text() | st.text(st.sampled_from("aBs9 '’-.,\t\né\u0301猫"))
+
+
+@given(SENTENCES, st.booleans())
+def test_words_written_out_are_read_back(sentence, alphanumeric):
+    words = split_words(sentence, alphanumeric)
+    assert split_words(" ".join(words), alphanumeric) == words
+    assert all(word.split() == [word] for word in words)
+
+
+@given(st.text(st.characters(max_codepoint=127)) | st.text("aBs9 '-."), st.booleans())
+def test_ascii_is_split_as_any_other_text(sentence, alphanumeric):
+    assert split_words(sentence, alphanumeric) == split_words(f"¿{sentence}", alphanumeric)
+
+
+@given(SENTENCES)
+def test_spacing_and_the_form_of_accents_change_no_word(sentence):
+    other = unicodedata.normalize("NFD", sentence).replace(" ", "\u00a0")
+    assert split_words(other) == split_words(sentence)
 
 
 @given(st.sets(st.text()), st.sets(st.text()))

@@ -272,6 +272,13 @@ def test_all_that_is_left_out_is_listed_with_its_line(tmp_path, home):
     assert "large.jpg" in [file.name for file in captioned_files(str(folder))]
 
 
+def test_a_name_that_is_not_utf_8_costs_only_its_file(tmp_path):
+    misnamed = {"caf\udce9.jpg": b"x", "caf\udce9.txt": "A cup"}
+    manifest = prepare(write(tmp_path / "data", images() | sidecars() | misnamed))
+    assert_whole(manifest)
+    assert manifest.skipped[0].endswith(r"caf\udce9.jpg': its name is not UTF-8.")
+
+
 def test_two_people_may_write_one_sentence(tmp_path):
     files = {"e.jpg": DATA["e.jpg"], "a.txt": "e.jpg#0\tA dog\ne.jpg#1\tA dog\ne.jpg#1\tA dog\n"}
     manifest = prepare(write(tmp_path / "data", files))
@@ -294,6 +301,11 @@ ONE = "image,caption\ne.jpg,A dog\n"
         ({"train.csv": ONE, "test.csv": ONE.encode("utf-16")}, "test.csv, line 1: this is not"),
         ({"a.json": json.dumps(coco())[:-9]}, "not in COCO's caption format.*line 1"),
         ({"a.txt": "e.jpg#0\tA dog\nf.jpg A cat\n"}, "a.txt, line 2: expected a file name"),
+        ({"a.txt": "e.jpg#0\tA dog\tchecked\n"}, "a.txt, line 1: expected a file name"),
+        (
+            {"captions_val.json": coco("val"), "captions_train.json": json.dumps(coco())[:99]},
+            "captions_train.json is not in COCO's caption format",
+        ),
         ({"a.jsonl": '{"image": "e.jpg", "text": {"en": "A"}}'}, "line 1: the caption is {'en'"),
         ({"a.csv": ONE, "b.csv": ONE}, "Both .*a.csv and .*b.csv hold captions"),
         ({"all.csv": ONE, "train.csv": ONE, "test.csv": ONE}, "Both .* and .*all.csv"),

@@ -76,7 +76,7 @@ def test_the_user_can_name_a_column(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("t.csv", "", "no image column"),
+        ("t.csv", "", "t.csv is empty"),
         ("t.csv", "image,label\na.jpg,dog\n", "no caption column among 'image, label'"),
         ("t.csv", "image,text,comment\n", "both 'text' and 'comment'"),
         ("t.csv", "image,text\na.jpg,A dog, wet\n", "line 2 has 3 cells"),
