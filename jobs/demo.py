@@ -1,6 +1,5 @@
 """The whole pipeline on drawn scenes, under a model name of its own."""
 
-import socket
 from collections.abc import Iterator
 
 import httpx
@@ -8,11 +7,12 @@ import httpx
 from raycap.jobs.scenes import write_scenes
 from raycap.models.decoder import DecoderConfig
 from raycap.pipelines import cluster, settings
-from raycap.pipelines.catalogue import load_model
 from raycap.pipelines.index.store import Index
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.run import run
-from raycap.serve.deployment import HOST, serving
+from raycap.serve.deployment import free_port
+from raycap.serve.following import Source
+from raycap.serve.server import serving
 
 MODEL_NAME = "raycap-demo"
 RECIPE = Recipe(
@@ -33,8 +33,8 @@ def demo() -> Iterator[str]:
     with cluster.connect():
         result = run([folder], [RECIPE], MODEL_NAME)
         model = result["models"][RECIPE.name]
-        server = serving(load_model(model), Index.named(MODEL_NAME), _free_port())
-        with server as url, httpx.Client(trust_env=False) as http:
+        server = serving(Source(model), Index.named(MODEL_NAME), free_port())
+        with server as (url, _), httpx.Client(trust_env=False) as http:
             yield f"\nScenes of kinds that the model never saw, sent to {url}/v1/caption:\n"
             for path in list(unseen)[:_REQUESTS]:
                 answer = http.post(f"{url}/v1/caption", content=path.read_bytes(), timeout=60)
@@ -51,8 +51,3 @@ def demo() -> Iterator[str]:
     yield f"  raycap caption '{path}' --model {model}"
     yield f"  raycap search 'a red circle' --index {MODEL_NAME}"
     yield "  raycap run YOUR_DATA --serve    # a folder in the COCO or Flickr8k layout"
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])

@@ -6,18 +6,24 @@ from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from raycap.models.backbone import Backbone
 from raycap.models.bundle import STARTER, Bundle
+from raycap.models.decoding import Decoding
 from raycap.models.encoders import Encoder, Features
 from raycap.models.errors import ImageError
+from raycap.models.gaze import gaze
 from raycap.models.hardware import Hardware
 from raycap.models.images import Pixels, try_decode
 from raycap.models.search import search
 
 BATCH = 128  # images searched together
+_encoders: WeakValueDictionary[object, Encoder] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -35,32 +41,55 @@ class FeatureCaptioner:
         self.decoder = deepcopy(bundle.decoder).to(hardware.device, hardware.dtype).eval()
 
     @torch.inference_mode()
-    def __call__(self, features: Features) -> list[Caption]:
+    def __call__(self, features: Features, decoding: Decoding | None = None) -> list[Caption]:
+        decoding = decoding or self.bundle.decoding
         features = features.to(self.hardware.device, self.hardware.dtype)
-        found = search(self.decoder, features, self.bundle.decoding)
-        return list(map(self._caption, found.tokens.tolist(), found.scores.tolist()))
+        found = search(self.decoder, features, decoding)
+        each = zip(found.tokens.tolist(), found.scores.tolist(), strict=True)
+        return [self._caption(sentences, scores, decoding.top) for sentences, scores in each]
 
-    def _caption(self, sentences: list[list[int]], scores: list[float]) -> Caption:
+    @torch.inference_mode()
+    def attention(self, image: Features, caption: str) -> list[tuple[str, Tensor]] | None:
+        """Each word, with its weight on each of one image's regions. None without attention."""
+        image, vocabulary = (
+            image.to(self.hardware.device, self.hardware.dtype),
+            self.bundle.vocabulary,
+        )
+        maps = gaze(self.decoder, image, vocabulary.encode_batch([[caption]]).to(image.grid.device))
+        if maps is None:
+            return None
+        return list(zip(vocabulary.split(caption), maps[0, :-1].float().cpu(), strict=True))
+
+    def _caption(self, sentences: list[list[int]], scores: list[float], top: int) -> Caption:
         distinct: dict[str, Caption] = {}
         for text, score in zip(map(self.bundle.vocabulary.decode, sentences), scores, strict=True):
             if score > -inf or not distinct:
                 distinct.setdefault(text, Caption(text, score))
-        best, *others = list(distinct.values())[: self.bundle.decoding.top]
+        best, *others = list(distinct.values())[:top]
         return replace(best, alternatives=tuple(others))
 
 
+def load_encoder(backbone: Backbone, hardware: Hardware) -> Encoder:
+    """Models with the same CNN share it: a served one, its successor, and their index's."""
+    key = *backbone.identity.values(), hardware
+    if (encoder := _encoders.get(key)) is None:
+        encoder = _encoders[key] = Encoder(backbone.name, backbone.load(), hardware)
+    return encoder
+
+
 class Captioner:
-    def __init__(self, bundle: Bundle, encoder: Encoder) -> None:
+    def __init__(
+        self, bundle: Bundle, encoder: Encoder, caption_features: FeatureCaptioner | None = None
+    ) -> None:
         self.bundle, self.encoder = bundle, encoder
         self.basis = bundle.basis.to(encoder.hardware.device)
-        self.caption_features = FeatureCaptioner(bundle, encoder.hardware)
+        self.caption_features = caption_features or FeatureCaptioner(bundle, encoder.hardware)
 
     @classmethod
     def load(cls, model: Bundle | Path | str = STARTER, hardware: Hardware | None = None) -> Self:
         """From a bundle or its folder, on the best hardware at hand."""
         bundle = model if isinstance(model, Bundle) else Bundle.load(Path(model))
-        backbone = bundle.backbone
-        return cls(bundle, Encoder(backbone.name, backbone.load(), hardware or Hardware.detect()))
+        return cls(bundle, load_encoder(bundle.backbone, hardware or Hardware.detect()))
 
     def caption(self, files: Sequence[bytes]) -> list[Caption | ImageError]:
         """For each file's content, its caption or the reason that it has none."""

@@ -1,5 +1,7 @@
 """Where a decoder looked for each word."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,8 @@ def gaze(decoder: Decoder, features: Features, tokens: Tensor) -> Tensor | None:
     if not isinstance(decoder, AttentionDecoder):
         return None
     steps: list[Tensor] = []
-    with decoder.attention.alpha.register_forward_hook(lambda _, __, alpha: steps.append(alpha)):
-        caption_losses(decoder, features, tokens)
+    # The hook goes on a twin with the same weights, since other threads may be using the decoder.
+    twin = deepcopy(decoder, {id(w): w for w in (*decoder.parameters(), *decoder.buffers())})
+    twin.attention.alpha.register_forward_hook(lambda _, __, alpha: steps.append(alpha))
+    caption_losses(twin, features, tokens)
     return torch.cat(steps, 1)

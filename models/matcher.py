@@ -1,5 +1,6 @@
 """How well images and sentences match, in one model's eyes."""
 
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -7,19 +8,20 @@ import torch
 from torch import Tensor
 
 from raycap.models.bundle import Bundle
-from raycap.models.captioner import Captioner, FeatureCaptioner
+from raycap.models.captioner import Captioner, FeatureCaptioner, load_encoder
 from raycap.models.encoders import Features
 from raycap.models.errors import QueryError
 from raycap.models.hardware import Hardware
 from raycap.models.head import as_query
 from raycap.models.images import Pixels
 from raycap.models.pairs import log_likelihoods
-from raycap.models.text import text_tower
+from raycap.models.text import TextTower, text_tower
 
 MAX_QUERY = 2000  # characters
 MAX_HITS = 1000
 SHORTLIST = 10  # candidates that reranking reorders
 _RERANK_WEIGHT = 0.002  # of a log-likelihood, beside a cosine
+_loading_tower = threading.Lock()  # or requests that come together would each load one
 
 
 def check_sentence(sentence: str) -> None:
@@ -43,16 +45,22 @@ class Matcher:
 
     @cached_property
     def captioner(self) -> Captioner:
-        return Captioner.load(self.bundle, self.hardware)
+        encoder = load_encoder(self.bundle.backbone, self.hardware)
+        return Captioner(self.bundle, encoder, self.caption_features)
+
+    @property
+    def _tower(self) -> TextTower:
+        with _loading_tower:
+            return text_tower(self.hardware)
 
     def embed_images(self, features: Features) -> Tensor:
         return self.bundle.head.embed_images(features.vector.cpu())
 
     def embed_sentences(self, sentences: Sequence[str]) -> Tensor:
-        return self.bundle.head.embed_sentences(text_tower(self.hardware)(sentences))
+        return self.bundle.head.embed_sentences(self._tower(sentences))
 
     def cuts(self, sentence: str) -> bool:
-        return text_tower(self.hardware).cuts(sentence)
+        return self._tower.cuts(sentence)
 
     def match(self, image: Pixels, sentences: Sequence[str]) -> list[float]:
         if not 1 <= len(sentences) <= MAX_HITS:

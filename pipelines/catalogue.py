@@ -42,6 +42,20 @@ def load_model(
     return Model(model, bundle.decoded_with(**decoding))
 
 
+def follows_alias(model: str | None) -> bool:
+    """Whether it can come to mean another version."""
+    return not model or (model.startswith("models:") and "@" in model)
+
+
+def current_version(model: str | None, model_name: str = settings.MODEL_NAME) -> str | None:
+    """What an alias means just now. None if no model is named and there is no champion."""
+    if not model and not _has_champion(model_name):
+        return None
+    from raycap.pipelines import registry
+
+    return str(registry.resolve(model or f"models:/{model_name}@champion"))
+
+
 def _default(model_name: str) -> str:
     # Whoever names a model means that one, so its absence is an error.
     if model_name != settings.MODEL_NAME or _has_champion(model_name):

@@ -1,50 +1,60 @@
 """The image in a request: its raw body, or the one file of a multipart form."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from fastapi import HTTPException, Request
-from starlette.datastructures import UploadFile
-from starlette.types import Message
+from fastapi import Depends, HTTPException, Request
+from starlette.datastructures import ImmutableMultiDict, UploadFile
 
-from raycap.models.images import check_size
-from raycap.models.matcher import MAX_HITS
+from raycap.models.matcher import MAX_HITS, MAX_QUERY
 
-_FORM_OVERHEAD = 2**16  # a form's boundaries and headers don't count towards the image's limit
-_FILE = {"type": "string", "format": "binary"}
+_FILE = {"type": "string", "format": "binary", "description": "The image."}
+_SENTENCES = {
+    "type": "array",
+    "description": "In the form, a field for each.",
+    "items": {"type": "string", "minLength": 1, "maxLength": MAX_QUERY},
+    "minItems": 1,
+    "maxItems": MAX_HITS,
+}
 
 
 def _body(content: dict[str, Any], **fields: object) -> dict[str, Any]:
-    form = {"schema": {"type": "object", "properties": {"image": _FILE, **fields}}}
+    properties = {"image": _FILE, **fields}
+    form = {"schema": {"type": "object", "properties": properties, "required": list(properties)}}
     return {"requestBody": {"required": True, "content": content | {"multipart/form-data": form}}}
 
 
 OPENAPI = _body({"application/octet-stream": {"schema": _FILE}})
-OPENAPI_WITH_SENTENCES = _body({}, sentences={"type": "array", "items": {"type": "string"}})
+OPENAPI_WITH_SENTENCES = _body({}, sentences=_SENTENCES)
 
 
-class Upload(NamedTuple):
+class Form(NamedTuple):
     image: bytes
-    sentences: list[str]  # the form's fields of that name
+    fields: ImmutableMultiDict[str, str]
+
+    def allow(self, *names: str) -> None:
+        """An option that is sent as a field must not be silently ignored."""
+        if others := [name for name in self.fields if name not in names]:
+            raise HTTPException(
+                400, f"The form has an unknown field, {others[0][:50]!r}. Options go in the URL."
+            )
 
 
-async def read(request: Request) -> Upload:
-    """Refuses an oversized body by its header if it has one, and otherwise as it streams in."""
-    check_size(int(request.headers.get("content-length", 0)) - _FORM_OVERHEAD)
-    received = 0
-
-    async def receive() -> Message:
-        nonlocal received
-        message = await request.receive()
-        received += len(message.get("body", b""))
-        check_size(received - _FORM_OVERHEAD)
-        return message
-
-    limited = Request(request.scope, receive)
+async def _read_form(request: Request) -> Form:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return Upload(await limited.body(), [])
-    async with limited.form(max_files=1, max_fields=MAX_HITS) as form:
-        sentences = [value for value in form.getlist("sentences") if isinstance(value, str)]
+        return Form(await request.body(), ImmutableMultiDict())
+    async with request.form(max_files=1, max_fields=MAX_HITS) as form:
+        fields = [(name, value) for name, value in form.multi_items() if isinstance(value, str)]
         for _, value in form.multi_items():
             if isinstance(value, UploadFile):
-                return Upload(await value.read(), sentences)
-    raise HTTPException(400, "the form holds no file")
+                return Form(await value.read(), ImmutableMultiDict(fields))
+    raise HTTPException(400, "The form holds no file.")
+
+
+async def _read_image(request: Request) -> bytes:
+    form = await _read_form(request)
+    form.allow()
+    return form.image
+
+
+ImageFile = Annotated[bytes, Depends(_read_image)]
+ImageForm = Annotated[Form, Depends(_read_form)]

@@ -1,24 +1,33 @@
 """Answers queries from an index, always with the model that built it."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import torch
 from torch import Tensor
 
 from raycap.models.encoders import Features
-from raycap.models.errors import QueryError
+from raycap.models.errors import QueryError, RaycapError
 from raycap.models.head import as_query
 from raycap.models.images import Pixels
 from raycap.models.matcher import MAX_HITS, SHORTLIST, Matcher, check_sentence
+from raycap.pipelines import containers
 from raycap.pipelines.columns import features_of
+from raycap.pipelines.fingerprint import digest
 from raycap.pipelines.index.store import Edition, Index
 from raycap.pipelines.index.tables import SCHEMAS, Reader
 
 Kind = Literal["images", "sentences"]
 
 _COLUMNS = {"images": ("image", "caption", "references"), "sentences": ("image", "caption")}
+
+
+class NotIndexedError(RaycapError):
+    """The index doesn't hold this image."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,24 @@ class Searcher:
             bonuses = matcher.sentence_bonuses(features, hits["caption"][:SHORTLIST].to_pylist())
         return Answer(_ranked(hits, bonuses, options), edition.model)
 
+    def like(self, address: str, top: int) -> Answer:
+        """The other images that are nearest to an indexed one, whose file isn't needed."""
+        options = Options(top=top)
+        options.check("images")
+        edition, _, tables = self._open()
+        embedding = torch.tensor(_indexed(tables, address, "embedding")["embedding"])
+        hits = tables["images"].nearest(as_query(embedding, False), top + 1, _COLUMNS["images"])
+        others = hits.filter(pc.field("image") != address)
+        return Answer(_ranked(others, None, options), edition.model)
+
+    def read(self, address: str) -> bytes:
+        """An indexed image's file, and nothing that has taken its place since."""
+        row = _indexed(self._open().tables, address, "digest")
+        with suppress(FileNotFoundError):
+            if digest(data := containers.read(address)) == row["digest"]:
+                return data
+        raise NotIndexedError("The image has moved or changed since it was indexed.")
+
     def _open(self) -> _Opened:
         edition = self.index.published()
         with self._lock:
@@ -88,6 +115,14 @@ class Searcher:
             tables = {name: Reader(self.index, edition, name) for name in SCHEMAS}
             self._opened = _Opened(edition, matcher, tables)
             return self._opened
+
+
+def _indexed(tables: dict[str, Reader], address: str, *columns: str) -> dict[str, Any]:
+    from raycap.pipelines.index.rows import row_id  # which imports Ray Data, as no search does
+
+    if (row := tables["images"].row(row_id(address), *columns)) is None:
+        raise NotIndexedError("The index holds no such image.")
+    return row
 
 
 def _nearest(tables: dict[str, Reader], query: Tensor, options: Options) -> pa.Table:
