@@ -20,8 +20,8 @@ _MOST_IMAGES, _MOST_VALIDATION_IMAGES, _MOST_CAPTIONS = 20_000, 1000, 5
 _BATCH = 512  # images: the more there are, the harder the wrong answers
 _EPOCHS = 12
 _FEWEST_STEPS = 150  # for a CNN that knows nothing of the text tower's space
-_LEARNING_RATE = 1.2e-3
-_HUB_WEIGHTS = (0.9, 0.45, 0.0)
+_LEARNING_RATE, _AFRESH_RATE = 3e-4, 8e-4  # the second is for such a CNN
+_HUB_WEIGHT = 0.65
 
 
 class Pairs(NamedTuple):
@@ -45,6 +45,9 @@ def fit_head(bundle: Bundle, data: HeadData) -> tuple[RetrievalHead, dict[str, f
     head = deepcopy(bundle.head)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(bundle.recipe["seed"])
+        if not head.known_images.any():  # or else it continues another model's
+            mean = bundle.basis.vector_mean * bundle.basis.vector_scale
+            head.begin(train.images.float(), train.sentences, mean)
         return head, fit(head, train, validation)
 
 
@@ -60,13 +63,11 @@ def _pairs(bundle: Bundle, examples: Sequence[Example]) -> Pairs:
 
 
 def fit(head: RetrievalHead, train: Pairs, validation: Pairs) -> dict[str, float]:
-    if not head.text_mean.any():  # a continued model's adapter relies on the one that it has
-        head.text_mean.copy_(train.sentences.mean(0))
     _contrast(head.train(), train)
     head.eval().remember(train.images, train.sentences)
 
     # Where many images share a caption, a true match can look like a hub.
-    trials = {weight: _scores(head, weight, validation) for weight in _HUB_WEIGHTS}
+    trials = {weight: _scores(head, weight, validation) for weight in (_HUB_WEIGHT, 0.0)}
     recalls = [f"{way}_r{k}" for way in ("i2t", "t2i") for k in RECALLS]
     best = max(trials, key=lambda weight: sum(trials[weight][key] for key in recalls))
     head.hub_weight.fill_(best)
@@ -76,8 +77,9 @@ def fit(head: RetrievalHead, train: Pairs, validation: Pairs) -> dict[str, float
 def _contrast(head: RetrievalHead, pairs: Pairs) -> None:
     """Each caption picks its image from a batch, and each image its captions."""
     hardware, count = Hardware.detect(), len(pairs.images)
-    steps = max(_EPOCHS * ceil(count / _BATCH), 0 if head.image.there else _FEWEST_STEPS)
-    optimizer = torch.optim.AdamW(head.to(hardware.device).parameters(), _LEARNING_RATE, fused=True)
+    steps = max(_EPOCHS * ceil(count / _BATCH), 0 if head.one_space else _FEWEST_STEPS)
+    rate = _LEARNING_RATE if head.one_space else _AFRESH_RATE
+    optimizer = torch.optim.Adam(head.to(hardware.device).parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     for _ in range(steps):
         chosen = torch.randperm(count)[:_BATCH].sort().values

@@ -15,5 +15,7 @@ def test_a_head_learns_to_find_unseen_images_from_any_cnn():
         sentences = (scenes[owners] + 0.1 * torch.randn(len(owners), 8)) @ to_text
         return Pairs(scenes @ to_image, F.normalize(sentences + 3), owners)
 
-    scores = fit(RetrievalHead("resnet50", 24), pairs(100), pairs(50))
+    head, train = RetrievalHead("resnet50", 24), pairs(100)
+    head.begin(train.images, train.sentences, torch.zeros(24))
+    scores = fit(head, train, pairs(50))
     assert min(scores["i2t_r1"], scores["t2i_r1"]) > 80  # chance is 2
