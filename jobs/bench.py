@@ -19,9 +19,9 @@ from raycap.models.backbone import Backbone
 from raycap.models.encoders import ENCODERS
 from raycap.models.hardware import Hardware
 from raycap.models.images import SIDE
-from raycap.pipelines.captioning import find_images
 from raycap.pipelines.data.prepare import prepare
 from raycap.pipelines.features import extract_features
+from raycap.pipelines.offline.inputs import Inputs
 from raycap.pipelines.recipes import check_choice
 
 _BASELINE_BATCHES = (4, 8, 32)
@@ -30,7 +30,7 @@ _BASELINE_IMAGES = 96  # at each batch size: it has no start-up to spread, so a 
 
 def bench_features(folder: Path, encoder: str, count: int) -> dict[str, object]:
     check_choice("encoder", encoder, ENCODERS)
-    photos = list(islice(cycle(Path(file.address) for file in find_images([str(folder)])), count))
+    photos = list(islice(cycle(Path(entry.image) for entry in Inputs([str(folder)])), count))
     baseline = _plain_pytorch(photos[:_BASELINE_IMAGES], encoder)
     ours = _raycap(photos, encoder)
     hardware = Hardware.detect()

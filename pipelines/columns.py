@@ -28,8 +28,8 @@ def pixels_of(table: pa.Table) -> Tensor:
 
 
 def embedding_column(embeddings: Tensor) -> pa.Array:
-    """As numbers, for the search index to compute with."""
-    return pa.FixedSizeListArray.from_arrays(embeddings.flatten().numpy(), embeddings.shape[1])
+    """As numbers to compute with. Parquet's readers mishandle nulls among lists of fixed size."""
+    return pa.array(list(embeddings.numpy()), pa.list_(pa.float32()))
 
 
 def column_of(tensor: Tensor) -> pa.Array:

@@ -8,8 +8,8 @@ import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import accumulate, repeat
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,12 +31,12 @@ def split(address: str) -> tuple[str, str | None]:
     return (match[1], match[2]) if match else (address, None)
 
 
-def read(address: str) -> bytes:
+def read(address: str, stat: Callable[[str], File | None] = storage.stat) -> bytes:
     """Any image's bytes. Rows of Parquet are quickest in order."""
     container, place = split(address)
     if place is None:
         return storage.read(address)
-    file = storage.stat(container)
+    file = stat(container)
     if file and storage.suffix(container) == ".tar":
         if span := _spans(file).get(place):
             return storage.read(container, span)
@@ -154,3 +154,14 @@ def parquet_images(file: File, column: str) -> ParquetImages:
 def read_schema(address: str) -> pa.Schema:
     with storage.open_file(address) as stream:
         return pq.read_schema(stream)
+
+
+def read_columns(address: str, names: list[str]) -> Iterator[tuple[Any, ...]]:
+    """Every row of a Parquet file, if only as an empty tuple."""
+    with storage.open_file(address) as stream:
+        file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        if not names:
+            yield from repeat((), file.metadata.num_rows)
+            return
+        for batch in file.iter_batches(4096, columns=list(dict.fromkeys(names))):
+            yield from zip(*(batch[name].to_pylist() for name in names), strict=True)

@@ -10,14 +10,13 @@ import pyarrow as pa
 from raycap.models.backbone import Backbone
 from raycap.models.basis import Basis
 from raycap.models.encoders import ENCODERS
-from raycap.pipelines import cluster, settings
+from raycap.pipelines import patience, settings
 from raycap.pipelines.bases import PendingBasis, find_basis
 from raycap.pipelines.columns import features_of
 from raycap.pipelines.data.annotations import SPLITS
 from raycap.pipelines.data.manifest import Example, Manifest
 from raycap.pipelines.extraction import FindStore, encode
 from raycap.pipelines.feature_store import FeatureSet, FeatureStore, backbone_folder
-from raycap.pipelines.progress import progress
 from raycap.pipelines.recipes import check_choice
 
 log = logging.getLogger(__name__)
@@ -72,10 +71,8 @@ def _encode(
     examples: Sequence[Example], backbone: Backbone, find_store: FindStore
 ) -> Iterator[pa.Table]:
     started = time.monotonic()
-    with cluster.connect(), progress(f"{backbone.name} features", len(examples)) as advance:
-        for block in encode(examples, backbone, find_store):
-            yield block
-            advance(len(block))
+    with patience.waiting(patience.allowed()):
+        yield from encode(examples, backbone, find_store)
     log.info(
         f"Ran {backbone.name} on {len(examples):,} images in {time.monotonic() - started:.0f} s."
     )

@@ -1,37 +1,12 @@
-"""The Ray Data stages that read. They import no torch, so their workers start quickly."""
+"""What training reads, piece by piece. It imports no torch, so its workers start quickly."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from raycap.models.errors import ImageError, RaycapError
-from raycap.models.images import SIDE, try_decode
 from raycap.pipelines import storage
-from raycap.pipelines.fingerprint import digest
-
-
-def read_images(batch: pa.Table) -> pa.Table:
-    """image, digest → digest, data."""
-    addresses, digests = batch["image"].to_pylist(), batch["digest"].to_pylist()
-    with ThreadPoolExecutor(8) as pool:
-        files = list(pool.map(storage.read, addresses))
-    for address, expected, data in zip(addresses, digests, files, strict=True):
-        if digest(data) != expected:  # its features would be stored as another image's
-            raise RaycapError(f"{address} changed while it was being read. Run the command again.")
-    return pa.table({"digest": digests, "data": pa.array(files, pa.large_binary())})
-
-
-def decode_images(batch: pa.Table) -> pa.Table:
-    """digest, data → digest, error, pixels. A bad image is black, so that batches keep shape."""
-    images = [try_decode(data.as_py()) for data in batch["data"]]
-    errors = [str(image) if isinstance(image, ImageError) else None for image in images]
-    black = bytes(SIDE * SIDE * 3)
-    pixels = [black if isinstance(image, ImageError) else image.tobytes() for image in images]
-    return pa.table(
-        {"digest": batch["digest"], "error": pa.array(errors, pa.string()), "pixels": pixels}
-    )
+from raycap.pipelines.entries import Entry, load
 
 
 class StoredFeatures(NamedTuple):
@@ -54,8 +29,9 @@ class StoredImages(NamedTuple):
     captions: list[list[str]]
 
     def read(self) -> pa.Table:
-        table = decode_images(read_images(pa.table({"image": self.images, "digest": self.digests})))
-        return table.drop_columns("error").append_column("captions", pa.array(self.captions))
+        pairs = zip(self.images, self.digests, strict=True)
+        table = load([Entry(image, digest=digest) for image, digest in pairs])
+        return table.select(["digest", "pixels"]).append_column("captions", pa.array(self.captions))
 
 
 Piece = StoredFeatures | StoredImages

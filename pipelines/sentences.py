@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import pyarrow as pa
 import torch
@@ -13,7 +14,6 @@ from raycap.models.hardware import Hardware
 from raycap.pipelines import settings, storage
 from raycap.pipelines.columns import column_of, tensor_of
 from raycap.pipelines.feature_store import FORMAT
-from raycap.pipelines.pool import map_blocks
 
 _BLOCK = 512  # sentences in a task, and so in a stored part
 _MOST_IN_PROCESS = 2  # blocks: starting actors would take longer
@@ -48,7 +48,9 @@ def _encode(sentences: Sequence[str], folder: str) -> Iterator[pa.Table]:
     blocks = [pa.table({"sentence": sentences[start : start + _BLOCK]}) for start in starts]
     if len(blocks) <= _MOST_IN_PROCESS:
         return map(_Encoder(folder), blocks)
-    return map_blocks("Sentences", blocks, _Encoder, folder)
+    from raycap.pipelines.pool import map_blocks  # Ray takes seconds to import
+
+    return map_blocks("Sentences", blocks, partial(_Encoder, folder))
 
 
 class _Encoder:

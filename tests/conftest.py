@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from support.s3 import seaweedfs
+from support.s3 import Seaweed
 
 settings.register_profile(
     "quick",
@@ -74,8 +74,18 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
-def s3_server(tmp_path_factory):
-    """The variables that point a client at a real S3 server with an empty bucket, `photos`."""
+def seaweed(tmp_path_factory):
+    """A real S3 server with an empty bucket, `photos`."""
     weed = _require(shutil.which("weed"), "SeaweedFS's `weed` is not installed")
-    with seaweedfs(weed, tmp_path_factory.mktemp("s3"), "photos") as variables:
-        yield variables
+    server = Seaweed(weed, tmp_path_factory.mktemp("s3"), "photos")
+    try:
+        server.start()
+        yield server
+    finally:
+        server.kill()
+
+
+@pytest.fixture(scope="session")
+def s3_server(seaweed):
+    """The variables that point a client at it."""
+    return seaweed.variables

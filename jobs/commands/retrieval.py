@@ -11,7 +11,7 @@ from raycap.pipelines.settings import MODEL_NAME
 
 
 def index(
-    inputs: Annotated[list[str], Argument(help="Files, folders, data sets or s3:// addresses.")],
+    inputs: Annotated[list[str], Argument(help="Data sets, or whatever `caption` takes.")],
     model: Annotated[
         str | None,
         Option(
@@ -21,6 +21,7 @@ def index(
         ),
     ] = None,
     index: IndexName = None,
+    image_column: options.ImageColumn = None,
     prune: Annotated[
         bool, Option("--prune", help="Drop images deleted from these folders.")
     ] = False,
@@ -35,7 +36,7 @@ def index(
 
     chosen = load_model(model) if model else None
     target = Index.named(index or model_name)
-    summary = index_images(target, inputs, chosen, model_name, prune, rebuild)
+    summary = index_images(target, inputs, chosen, model_name, prune, rebuild, image_column)
     if as_json:
         terminal.show_json(summary)
 
@@ -52,7 +53,7 @@ def search(
 ) -> None:
     """Search an index, by text or by image."""
     from raycap.models.errors import QueryError
-    from raycap.pipelines.captioning import load_image
+    from raycap.pipelines.entries import load_image
     from raycap.pipelines.index.search import Options, Searcher
     from raycap.pipelines.index.store import Index
 

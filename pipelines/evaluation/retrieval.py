@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import log as ln
 from typing import Any
 
@@ -88,7 +89,9 @@ def _by_likelihood(
     columns = {name: column_of(part) for name, part in images._asdict().items()}
     rows = pa.table({"row": range(len(images.grid)), **columns})
     blocks = [rows.slice(start, _BLOCK) for start in range(0, len(rows), _BLOCK)]
-    scored = pa.concat_tables(map_blocks("Likelihoods", blocks, _Scorer, bundle, sentences))
+    scored = pa.concat_tables(
+        map_blocks("Likelihoods", blocks, partial(_Scorer, bundle, sentences))
+    )
     table = tensor_of(scored.sort_by("row")["log_p"], torch.float32)
     log_p, elsewhere = table.split([len(features.grid), len(background.grid)])
     return log_p - (elsewhere.logsumexp(0) - ln(len(elsewhere))), log_p.T

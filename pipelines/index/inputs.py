@@ -1,43 +1,42 @@
-"""The images to index: files, folders and buckets, or data sets with their reference captions."""
+"""The images to index, and their reference captions where a data set gives them."""
 
-import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from raycap.models.images import MAX_BYTES
-from raycap.pipelines import storage
-from raycap.pipelines.captioning import find_images
-from raycap.pipelines.data.digests import identify
+from raycap.pipelines import containers, storage
 from raycap.pipelines.data.layout import NoCaptionsError, may_hold_captions
-from raycap.pipelines.data.manifest import Example
 from raycap.pipelines.data.prepare import captioned_files
+from raycap.pipelines.entries import Entry
+from raycap.pipelines.offline.inputs import Inputs, file_entry
 from raycap.pipelines.storage import File
 
-log = logging.getLogger(__name__)
 
+class CaptionedInputs(Inputs):
+    """All that `caption` takes, and annotation files."""
 
-def find_examples(inputs: Iterable[str], indexed: Mapping[str, Example]) -> list[Example]:
-    """An unchanged image that comes without references keeps those that it was indexed with."""
-    references: dict[File, list[str]] = {}
-    for source in map(storage.absolute, inputs):
-        if not storage.is_file(source):
-            references = {file: [] for file in find_images([source])} | references
-            with suppress(NoCaptionsError):
-                references |= captioned_files(source)
-        elif may_hold_captions(source):
-            references |= captioned_files(source)
-        else:
-            references.setdefault(find_images([source])[0], [])
+    def __init__(self, given: Sequence[str], image_column: str | None = None) -> None:
+        super().__init__(given, image_column)
+        self.references: dict[str, list[str]] = {}  # whole once every entry has come
+        self._annotated = False
 
-    if large := [file for file in references if file.size > MAX_BYTES]:
-        log.warning(
-            f"Left out {len(large):,} images over {MAX_BYTES // 2**20} MiB. "
-            f"The first is {large[0].address}."
-        )
-    files = [file for file in references if file.size <= MAX_BYTES]
-    examples = []
-    for file, found in zip(files, identify(files, indexed.values()), strict=True):
-        old = indexed.get(found.image)
-        kept = old.captions if old and old.digest == found.digest else []
-        examples.append(Example(*found, None, references[file] or kept))
-    return examples
+    def at(self, address: str) -> Iterator[Entry]:
+        named = storage.is_file(address)
+        files = self._read_captions(address) if named and may_hold_captions(address) else []
+        if files and not containers.split(files[0].address)[1]:
+            yield from map(file_entry, files)
+            return
+        self._annotated = False
+        yield from super().at(address)
+        if self._annotated and next(storage.scan(address), None):  # a folder, and not a glob
+            self._read_captions(address)
+
+    def in_file(self, file: File, meant: bool) -> Iterable[Entry]:
+        self._annotated = self._annotated or may_hold_captions(file.address)
+        return super().in_file(file, meant)
+
+    def _read_captions(self, source: str) -> list[File]:
+        with suppress(NoCaptionsError):
+            found = captioned_files(source)
+            self.references |= {file.address: captions for file, captions in found.items()}
+            return list(found)
+        return []

@@ -1,58 +1,46 @@
-"""Ray Data actors make the index's rows, from stored features and from sentences."""
+"""Ray Data actors make the index's rows, from images or from their stored features."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 import pyarrow as pa
 
 from raycap.models.bundle import Bundle
 from raycap.models.matcher import Matcher, summarised
-from raycap.pipelines.columns import column_of, embedding_column, features_of
+from raycap.pipelines.columns import column_of, embedding_column, features_of, pixels_of
 from raycap.pipelines.data.manifest import Example
-from raycap.pipelines.feature_store import FeatureSet
-from raycap.pipelines.fingerprint import digest
+from raycap.pipelines.entries import LOADED, Entry
 from raycap.pipelines.loading import StoredFeatures
-from raycap.pipelines.pool import map_blocks
-from raycap.pipelines.sentences import sentence_blocks
+from raycap.pipelines.progress import progress
+from raycap.pipelines.stage import Results, process, side_by_side
+
+_LABEL = "Indexing images"
 
 
-def row_id(key: str) -> str:
-    """Of an image's address, or of a sentence."""
-    return digest(key.encode())
+def from_images(bundle: Bundle, entries: Iterable[Entry]) -> Results:
+    bundle.backbone.fetch()
+    return process(_LABEL, entries, partial(_Describer, bundle))
 
 
-def file_columns(example: Example) -> dict[str, object]:
-    """Those that can change while an image's content stays the same."""
-    key = row_id(example.image)
-    return {"id": key, "modified": example.modified, "references": example.captions}
+def from_features(
+    bundle: Bundle, examples: Mapping[str, Example], entries: Iterable[Entry]
+) -> Results:
+    """For a data set, whose images the CNN has mostly seen. Unreadable ones are left out."""
+    from raycap.pipelines.features import ensure_features
+    from raycap.pipelines.pool import Loader, through_pool
 
-
-def image_rows(
-    bundle: Bundle, examples: Sequence[Example], stored: FeatureSet
-) -> Iterator[pa.Table]:
-    blocks = [
-        pa.Table.from_pylist(
-            [
-                {"image": e.image, "digest": e.digest, "size": e.size, **file_columns(e)}
-                | {"part": part, "row": stored.places[e.digest].row}
-                for e in own
-            ]
-        )
-        for part, own in stored.by_part(examples).items()
-    ]
-    return map_blocks("Indexing images", blocks, _Describer, bundle)
-
-
-def sentence_rows(bundle: Bundle, images: Mapping[str, str]) -> Iterator[pa.Table]:
-    """images: for each sentence, one that it describes."""
-    for sentences, vectors in sentence_blocks(images):
-        yield pa.table(
-            {
-                "id": list(map(row_id, sentences)),
-                "image": [images[sentence] for sentence in sentences],
-                "caption": sentences,
-                "embedding": embedding_column(bundle.head.embed_sentences(vectors)),
-            }
-        )
+    wanted = {entry.image: entry for entry in entries}
+    if not (own := [examples[image] for image in wanted]):
+        return
+    stored = ensure_features(own, bundle.backbone, bundle.basis)
+    parts, pieces = stored.by_part(own), stored.pieces(own)
+    start, loader = partial(_Describer, bundle), Loader(StoredFeatures.read, StoredFeatures.read)
+    with progress(_LABEL, len(own)) as advance:
+        for piece, made in through_pool(pieces, start, loader, len(pieces)):
+            loaded = [{"digest": example.digest} for example in parts[piece.part]]
+            block = [wanted[example.image] for example in parts[piece.part]]
+            yield block, side_by_side(pa.Table.from_pylist(loaded, LOADED), made)
+            advance(len(block))
 
 
 class _Describer:
@@ -60,13 +48,14 @@ class _Describer:
         self.matcher = Matcher(bundle)
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        piece = StoredFeatures(
-            block["part"][0].as_py(), block["row"].to_pylist(), [[]] * len(block)
+        if "pixels" in block.column_names:
+            features = self.matcher.captioner.features(list(pixels_of(block).numpy()))
+        else:
+            features = features_of(block)
+        return pa.table(
+            {
+                "caption": [caption.text for caption in self.matcher.caption_features(features)],
+                "embedding": embedding_column(self.matcher.embed_images(features)),
+                **{name: column_of(part) for name, part in summarised(features)._asdict().items()},
+            }
         )
-        features = features_of(piece.read())
-        columns = {
-            "caption": pa.array([c.text for c in self.matcher.caption_features(features)]),
-            "embedding": embedding_column(self.matcher.embed_images(features)),
-            **{name: column_of(part) for name, part in summarised(features)._asdict().items()},
-        }
-        return pa.table(dict(zip(block.column_names, block.columns, strict=True)) | columns)

@@ -19,7 +19,7 @@ from raycap.pipelines import containers
 from raycap.pipelines.columns import features_of
 from raycap.pipelines.fingerprint import digest
 from raycap.pipelines.index.store import Edition, Index
-from raycap.pipelines.index.tables import SCHEMAS, Reader
+from raycap.pipelines.index.tables import SCHEMAS, Reader, row_id
 
 Kind = Literal["images", "sentences"]
 
@@ -118,8 +118,6 @@ class Searcher:
 
 
 def _indexed(tables: dict[str, Reader], address: str, *columns: str) -> dict[str, Any]:
-    from raycap.pipelines.index.rows import row_id  # which imports Ray Data, as no search does
-
     if (row := tables["images"].row(row_id(address), *columns)) is None:
         raise NotIndexedError("The index holds no such image.")
     return row

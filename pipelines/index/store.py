@@ -4,6 +4,7 @@ Readers only open the tables' versions that this file names, and a writer replac
 """
 
 import json
+import posixpath
 import re
 import tempfile
 from dataclasses import asdict, dataclass
@@ -49,6 +50,10 @@ class Index:
         return storage.join(self.address, "tables")
 
     @property
+    def pending(self) -> str:
+        return storage.join(self.address, "pending")
+
+    @property
     def _edition(self) -> str:
         return storage.join(self.address, "index.json")
 
@@ -71,7 +76,12 @@ class Index:
         return edition
 
     def publish(self, edition: Edition) -> None:
+        """The model of the edition before is kept, as a reader may be loading it."""
+        in_use = [self._model(own.model_digest) for own in (edition, self.edition()) if own]
         storage.write(self._edition, json.dumps({"format": FORMAT, **asdict(edition)}).encode())
+        folders = {posixpath.dirname(file.address) for file in storage.scan(self._model())}
+        for folder in folders.difference(in_use):
+            storage.delete_folder(folder)
 
     def keep_model(self, model: Model) -> None:
         """Queries need the very model that made the vectors, whatever the registry does."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 from math import ceil, sqrt
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from raycap.models.head import SIZE
 from raycap.pipelines import s3
+from raycap.pipelines.fingerprint import digest
 from raycap.pipelines.index.store import Edition, Index
 
 _COMMON = {
@@ -27,8 +29,7 @@ SCHEMAS = {
             **_COMMON,
             "references": pa.list_(pa.string()),
             "digest": pa.string(),
-            "size": pa.int64(),
-            "modified": pa.int64(),
+            "stamp": pa.string(),
             "grid": pa.binary(),
             "vector": pa.binary(),
         }
@@ -42,6 +43,11 @@ _REFINED = 4  # times as many hits as were asked for get their exact scores
 _IDS_IN_A_FILTER = 10_000
 _CACHE_BYTES = 2**30
 _GRACE = timedelta(hours=2)  # for clocks that differ, or change
+
+
+def row_id(key: str) -> str:
+    """Of an image's address, or of a sentence."""
+    return digest(key.encode())
 
 
 def _connect(index: Index) -> lancedb.DBConnection:
@@ -104,9 +110,10 @@ class Writer(Table):
             self.count(),
         )
 
-    def delete(self, ids: Sequence[str]) -> None:
-        for start in range(0, len(ids), _IDS_IN_A_FILTER):
-            self.lance.delete(col("id").isin(list(ids[start : start + _IDS_IN_A_FILTER])))
+    def delete(self, ids: Iterable[str]) -> None:
+        ids = iter(ids)
+        while some := list(islice(ids, _IDS_IN_A_FILTER)):
+            self.lance.delete(col("id").isin(some))
 
     def amend(self, rows: list[dict[str, Any]]) -> None:
         """Some columns of rows that it has."""
@@ -121,7 +128,7 @@ class Writer(Table):
             if sum(map(len, waiting)) >= EXACT_ROWS:
                 self.lance.add(pa.concat_tables(waiting))
                 waiting = []
-        if waiting:
+        if any(waiting):
             self.lance.add(pa.concat_tables(waiting))
 
     def finish(self, published: Edition | None) -> int:

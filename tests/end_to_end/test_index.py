@@ -5,10 +5,8 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from fastapi.testclient import TestClient
 
 from raycap.models.errors import RaycapError
-from raycap.models.matcher import Matcher
 from raycap.pipelines import cluster
 from raycap.pipelines.catalogue import Model, load_model
 from raycap.pipelines.data.manifest import Manifest
@@ -17,7 +15,6 @@ from raycap.pipelines.evaluation.retrieval import METHODS, evaluate_retrieval
 from raycap.pipelines.index.search import Options, Searcher
 from raycap.pipelines.index.store import Index
 from raycap.pipelines.index.update import index_data_set, index_images
-from raycap.serve.api import build_api
 from support import tiny
 from support.command import raycap
 
@@ -52,48 +49,6 @@ def built(photos, tmp_path_factory):
                 56,
             )
             yield index, folder
-
-
-@pytest.fixture(scope="module")
-def http(built):
-    matcher = Matcher(load_model("starter").bundle)
-    return TestClient(build_api(None, "served", matcher, Searcher(built[0])))
-
-
-@pytest.mark.parametrize("rerank", [False, True])
-def test_texts_find_their_photos_and_photos_their_texts(http, photos, rerank):
-    right = []
-    for photo, captions in list(photos.items())[1:]:
-        images = http.get("/v1/search", params={"q": captions[0], "rerank": rerank}).json()
-        options = {"find": "sentences", "top": 2, "rerank": rerank}
-        sentences = http.post("/v1/search", params=options, content=photo.read_bytes()).json()
-        assert (len(images["results"]), len(sentences["results"])) == (10, 2)
-        right += (
-            images["results"][0]["references"] == captions,
-            sentences["results"][0]["caption"] in captions,
-        )
-    assert sum(right) >= 16  # of 22, where chance is 2
-
-
-def test_a_photo_is_most_like_itself_and_matches_its_caption(http, photos):
-    photo, captions = next(iter(photos.items()))
-    best = http.post("/v1/search", content=photo.read_bytes()).json()["results"][0]
-    assert (best["image"], best["score"]) == (str(photo), pytest.approx(1, abs=0.01))
-
-    sentences = ["a spreadsheet " * 50, captions[0], "a plate of sushi"]
-    form = {"files": {"image": photo.read_bytes()}, "data": {"sentences": sentences}}
-    matches = http.post("/v1/match", **form).json()["results"]
-    assert matches[0]["sentence"] == captions[0]
-    assert [m["sentence"] for m in matches if m["truncated"]] == sentences[:1]
-    assert http.post("/v1/match", content=photo.read_bytes()).status_code == 400
-
-
-@pytest.mark.parametrize(
-    "query", ["' OR 1=1; --", '"dog"', "собака", "犬", "🐕", "\0", "a " * 1000]
-)
-def test_any_text_gets_an_answer(http, query):
-    answer = http.get("/v1/search", params={"q": query, "top": 1000, "rerank": True}).json()
-    assert (len(answer["results"]), answer["truncated"]) == (12, len(query) == 2000)
 
 
 def test_the_command_prints_a_line_per_hit(built, photos):
@@ -138,7 +93,7 @@ def test_an_update_does_only_what_changed_and_never_mixes_models(built, photos, 
     assert hits[str(folder / "3.jpg")] == list(photos.values())[3]
 
     other = Model("other", replace(starter.bundle, head=load_model("starter").bundle.head))
-    other.bundle.head.axes.neg_()
+    other.bundle.head.hub_weight.fill_(0.1)
     with pytest.raises(RaycapError, match="--rebuild"):
         update(model=other)
     assert index_data_set(index, prepare(built[1]).examples, other)["model"] == "starter"

@@ -27,37 +27,48 @@ def client(variables):
     )
 
 
-@contextmanager
-def seaweedfs(weed, folder, bucket):
-    services = ("s3", "master", "volume", "filer")
-    options = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
-    ports = dict(zip(options, free_ports(len(options)), strict=True))
-    variables = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
-        "AWS_ACCESS_KEY_ID": "local",
-        "AWS_SECRET_ACCESS_KEY": "local-secret",
-        "AWS_DEFAULT_REGION": "us-east-1",
-    }
-    command = [
-        *(weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"),
-        *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100"),
-        "-s3.port.iceberg=0",
-        *(f"-{option}={port}" for option, port in ports.items()),
-    ]
+class Seaweed:
+    def __init__(self, weed, folder, bucket):
+        services = ("s3", "master", "volume", "filer")
+        options = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
+        ports = dict(zip(options, free_ports(len(options)), strict=True))
+        self.folder, self.bucket, self.process = folder, bucket, None
+        self.variables = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_ACCESS_KEY_ID": "local",
+            "AWS_SECRET_ACCESS_KEY": "local-secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
+        self.command = [
+            *(weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"),
+            *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100"),
+            "-s3.port.iceberg=0",
+            *(f"-{option}={port}" for option, port in ports.items()),
+        ]
 
-    def ready():
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            variables = os.environ | self.variables
+            self.process = subprocess.Popen(self.command, env=variables, stdout=log, stderr=log)
+        until(self._ready, 120)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @contextmanager
+    def away(self):
+        self.kill()
         try:
-            if not client(variables).list_buckets()["Buckets"]:
-                client(variables).create_bucket(Bucket=bucket)
-            return client(variables).put_object(Bucket=bucket, Key="ready", Body=b"yes")
+            yield
+        finally:
+            self.start()
+
+    def _ready(self):
+        store = client(self.variables)
+        try:
+            if not store.list_buckets()["Buckets"]:
+                store.create_bucket(Bucket=self.bucket)
+            return store.put_object(Bucket=self.bucket, Key="ready", Body=b"yes")
         except (BotoCoreError, ClientError):
             return None
-
-    with (folder / "log").open("w") as log:
-        server = subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=log)
-    try:
-        until(ready, 90)
-        yield variables
-    finally:
-        server.kill()
-        server.wait()
