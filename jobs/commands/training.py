@@ -28,10 +28,17 @@ if TYPE_CHECKING:
     from raycap.pipelines.recipes import Recipe
 
 
-def hinted(data: list[str], *hints: str | None) -> list[str]:
+def hinted(
+    data: list[str],
+    image_column: str | None,
+    caption_column: str | None,
+    split_column: str | None = None,
+    images: str | None = None,
+) -> list[str]:
     from raycap.pipelines.data.annotations import DataSet, Hints
 
-    return [DataSet.at(address, Hints(*hints)) for address in data]
+    hints = Hints(image_column, caption_column, split_column, images)
+    return [DataSet.at(address, hints) for address in data]
 
 
 def _choose(

@@ -16,6 +16,7 @@ class Hints(NamedTuple):
     caption_column: str | None = None
     split_column: str | None = None
     images: str | None = None  # their folder
+    split: Split | None = None  # of the images that have none of their own
 
 
 class DataSet(str):

@@ -1,32 +1,29 @@
-"""Finds a data set's annotations, and recognises their format from their contents."""
+"""Finds a data set's annotation files and its images' folder."""
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines import storage
-from raycap.pipelines.data import coco, flickr, karpathy, shards, sidecars, tables, tabular
-from raycap.pipelines.data.annotations import Annotation, Hints, Source, hints_of
+from raycap.pipelines.data import flickr, sidecars, tables
+from raycap.pipelines.data.annotations import Annotation, Source, hints_of
 from raycap.pipelines.data.embedded import bytes_column
 from raycap.pipelines.data.finder import are_copies
 from raycap.pipelines.data.paths import is_image
+from raycap.pipelines.data.recognition import SUFFIXES, Reader, reader_for
 from raycap.pipelines.data.splits import divide, split_of_file, split_of_folder
-from raycap.pipelines.data.text import NotTextError, read_start
+from raycap.pipelines.data.text import NotTextError
 from raycap.pipelines.storage import File, suffix
 
-Reader = Callable[[Source], Iterator[Annotation]]
-
-_SUFFIXES = (".json", ".txt", ".token", ".tar", *tables.SUFFIXES)
 # Their images are one level up.
 _ANNOTATION_FOLDERS = ("annotations", "flickr8k_text", "caption_datasets", "karpathy", "captions")
 # One of several files that hold a split between them.
 _PART = re.compile(r"^metadata\.|(?<!\d)0\d\d|\d.*\.(?:parquet|tar)$")
 _NOT_UTF_8 = re.compile("[\\udc80-\\udcff]")  # how Python keeps such bytes of a name
-_END = 2**16  # bytes
 
 
 class NoCaptionsError(RaycapError):
@@ -34,7 +31,7 @@ class NoCaptionsError(RaycapError):
 
 
 def may_hold_captions(address: str) -> bool:
-    return address.lower().endswith(_SUFFIXES)
+    return address.lower().endswith(SUFFIXES)
 
 
 def read_annotations(source: str | Path) -> Iterator[Annotation]:
@@ -107,7 +104,7 @@ class Layout:
         refused: dict[File, RaycapError] = {}
         for file in files:
             try:
-                if reader := _reader(file, self.hints, self.is_file):
+                if reader := reader_for(file, self.hints, self.is_file):
                     found[reader].append(file)
             except (NotTextError, tables.NoHeaderError) as error:  # a folder holds other files too
                 refused[file] = error
@@ -146,7 +143,7 @@ class Layout:
         ]
         divided = divide(splits)
         return [
-            Source(file, label, split if divided else None, self.hints)
+            Source(file, label, split if divided else self.hints.split, self.hints)
             for file, label, split in zip(files, labels, splits, strict=True)
         ]
 
@@ -158,39 +155,6 @@ class Layout:
         splits = flickr.read_splits(file for file in near if file.address.lower().endswith(".txt"))
         for source in sources:
             yield from flickr.with_splits(reader(source), splits) if splits else reader(source)
-
-
-def _reader(file: File, hints: Hints, named: bool) -> Reader | None:
-    kind = suffix(file.name)
-    # Flickr8k also ships its captions lemmatised: "a dog run".
-    if flickr.split_of_list(file) or (".lemma." in file.name and not named):
-        return None
-    if kind == ".json":
-        return _json_reader(file) or (coco.read if named else None)  # which says what is wrong
-    if kind == ".tar":
-        shards.check(file)
-        return shards.read
-    try:
-        tabular.open_captions(file, hints)
-    except tables.NoHeaderError:
-        if kind not in (".jsonl", ".ndjson", ".parquet") and flickr.find_delimiter(file.address):
-            return flickr.read
-        raise
-    return tabular.read
-
-
-def _json_reader(file: File) -> Reader | None:
-    """By both ends of the file, because COCO's captions come after its long list of images."""
-    start = read_start(file.address)
-    with storage.open_file(file.address) as stream:
-        stream.seek(max(0, file.size - _END))
-        sample = start.encode() + stream.read()
-    if not start.lstrip().startswith("{"):  # such as a results file
-        return None
-    if b'"sentences"' in sample and b'"filename"' in sample:
-        return karpathy.read
-    cut_short = "captions" in file.name and b'"file_name"' in sample
-    return coco.read if cut_short or (b'"caption"' in sample and b'"image_id"' in sample) else None
 
 
 def _without_copies(files: Sequence[File]) -> list[File]:

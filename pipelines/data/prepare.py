@@ -1,6 +1,7 @@
 """The first stage: read and check a data set, and write its manifest."""
 
 import logging
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -8,14 +9,14 @@ from raycap.models.errors import RaycapError
 from raycap.models.images import MAX_BYTES
 from raycap.pipelines import settings, storage
 from raycap.pipelines.data import public
-from raycap.pipelines.data.annotations import SPLITS, DataSet, hints_of
+from raycap.pipelines.data.annotations import SPLITS, DataSet, Split, hints_of
 from raycap.pipelines.data.digests import Identified, identify
 from raycap.pipelines.data.embedded import for_shuffling
 from raycap.pipelines.data.gather import Captioned, gather
 from raycap.pipelines.data.identity import flickr_id
 from raycap.pipelines.data.layout import Layout
 from raycap.pipelines.data.manifest import Example, Manifest, read_examples, write_examples
-from raycap.pipelines.data.splits import assign_split
+from raycap.pipelines.data.splits import assign_split, divide, split_of_file
 from raycap.pipelines.fingerprint import digest, fingerprint
 from raycap.pipelines.storage import File
 
@@ -30,8 +31,15 @@ def prepare(*data: str | Path) -> Manifest:
     Each is an address, a `DataSet`, or the name of a public set, which is downloaded.
     """
     sources = list(dict.fromkeys(DataSet.at(public.locate(one), hints_of(one)) for one in data))
+    named = [split_of_file(posixpath.basename(source)) for source in sources]
+    given = set(named) if None not in named and divide(named) else set()
+    if given:  # as in `prepare("train.csv", "test.csv")`
+        sources = [
+            DataSet.at(s, s.hints._replace(split=own))
+            for s, own in zip(sources, named, strict=True)
+        ]
     skipped: list[str] = []
-    examples = [example for source in sources for example in _prepare_one(source, skipped)]
+    examples = [example for source in sources for example in _prepare_one(source, given, skipped)]
     if len(sources) > 1:
         examples = _merge_identical(examples, skipped)
     manifest = Manifest(" + ".join(sources), examples, skipped)
@@ -51,13 +59,13 @@ def captioned_files(source: str) -> dict[File, list[str]]:
     return {image.file: image.captions for image in gather(Layout(source), [])}
 
 
-def _prepare_one(source: str, skipped: list[str]) -> list[Example]:
+def _prepare_one(source: str, given: set[Split | None], skipped: list[str]) -> list[Example]:
     address = settings.stored("manifests", fingerprint(source), "manifest.parquet")
     first_skip = len(skipped)
     images = list(_within_limit(gather(Layout(source), skipped), skipped))
     earlier = read_examples(address) if storage.is_file(address) else []
     identified = identify(for_shuffling([image.file for image in images]), earlier)
-    examples = _merge_identical(_examples(images, identified, skipped), skipped)
+    examples = _merge_identical(_examples(images, identified, given, skipped), skipped)
     if not examples:
         cause = skipped[first_skip] if skipped[first_skip:] else "It lists none."
         remedy = " If the images are elsewhere, give --images." if "can't find" in cause else ""
@@ -78,9 +86,13 @@ def _within_limit(images: Iterable[Captioned], skipped: list[str]) -> Iterator[C
 
 
 def _examples(
-    images: Sequence[Captioned], identified: Sequence[Identified], skipped: list[str]
+    images: Sequence[Captioned],
+    identified: Sequence[Identified],
+    given: set[Split | None],
+    skipped: list[str],
 ) -> Iterator[Example]:
-    given = {image.split for image in images} - {None}
+    """`given` holds the splits that the user gives in other files."""
+    given = given | {image.split for image in images}
     for image, found in zip(images, identified, strict=True):
         file, split = image.file, image.split
         own = assign_split(image.first.group or found.digest)

@@ -209,6 +209,11 @@ def test_a_bucket_is_read_as_a_folder_is(s3_server, monkeypatch, form):
     assert_whole(prepare(f"s3://photos/{form}"), splits=True)
 
 
+def test_splits_may_be_given_one_by_one(tmp_path):
+    write(tmp_path, WITH_SPLITS["a table for each split"])
+    assert_whole(prepare(*(tmp_path / f"{split}.csv" for split in EACH)), splits=True)
+
+
 def test_kaggles_flickr30k_holds_everything_twice(tmp_path):
     inner = images("flickr30k_images/") | {"results.csv": KAGGLE_30K}
     write(tmp_path / "data", inner)
