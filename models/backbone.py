@@ -33,8 +33,8 @@ class Backbone:
 
     def fetch(self) -> None:
         """Download now whatever `load` will need: once, and where a failure is one clear line."""
-        if not (self.trained or self.copy):
-            ENCODERS[self.name].weights.fetch()
+        if not self.trained:
+            ENCODERS[self.name].weights.fetch(self.copy)
 
     def load(self) -> nn.Module:
         """The network as timm defines it."""

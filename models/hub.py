@@ -3,22 +3,50 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, Protocol
 
 from raycap.models.errors import RaycapError
 
 
+class Mirror(Protocol):
+    """Where machines that work together find weights, so that only one needs the hub."""
+
+    def get(self, sha256: str) -> Path | None: ...
+
+    def lacks(self, sha256: str) -> bool: ...
+
+    def put(self, sha256: str, path: Path) -> None: ...
+
+
 @dataclass(frozen=True)
 class HubFile:
+    mirror: ClassVar[Mirror | None] = None
+
     hub_id: str
     sha256: str
     name: str = "model.safetensors"
 
-    def fetch(self) -> Path:
-        """Its place in the hub's cache. The hub is only called if it isn't there."""
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    def fetch(self, copy: Path | None = None) -> Path:
+        """Get the file here, and put it where workers on other machines will find it."""
+        path = self._locate(copy)
+        if self.mirror and self.mirror.lacks(self.sha256):
+            self.mirror.put(self.sha256, self.checked(path))
+        return path
 
-        if isinstance(cached := try_to_load_from_cache(self.hub_id, self.name), str):
-            return Path(cached)
+    def cached(self) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        path = try_to_load_from_cache(self.hub_id, self.name)
+        return Path(path) if isinstance(path, str) else None
+
+    def _locate(self, copy: Path | None) -> Path:
+        if copy and copy.exists():  # a worker may be on another machine than the bundle
+            return copy
+        return self.cached() or (self.mirror and self.mirror.get(self.sha256)) or self._download()
+
+    def _download(self) -> Path:
+        from huggingface_hub import hf_hub_download
+
         try:
             return Path(hf_hub_download(self.hub_id, self.name))
         except OSError as error:
@@ -29,7 +57,7 @@ class HubFile:
 
     def checked(self, copy: Path | None = None) -> Path:
         """The path of `copy`, or else of the hub's file, once it is known to be these weights."""
-        path = copy or self.fetch()
+        path = self._locate(copy)
         with path.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
                 raise RaycapError(

@@ -2,6 +2,9 @@
 
 import os
 
+from raycap.models.hub import HubFile
+from raycap.pipelines.weights import StoredWeights
+
 # Libraries read these as they are imported, so they are set before any module here can do that.
 for _name, _value in {
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -11,3 +14,5 @@ for _name, _value in {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }.items():
     os.environ.setdefault(_name, _value)
+
+HubFile.mirror = StoredWeights()

@@ -6,10 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
+from urllib.parse import urlsplit
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
 
+from raycap.models.errors import RaycapError
 from raycap.pipelines import settings
 from raycap.pipelines.settings import tracking_uri
 
@@ -20,17 +25,34 @@ def client() -> MlflowClient:
 
 @cache
 def _client(uri: str) -> MlflowClient:
+    if uri.startswith("http"):
+        _check_server(uri)
     with settings.exclusive("mlflow"):  # two processes that create one database both crash
         return MlflowClient(uri, uri)
 
 
+def _check_server(uri: str) -> None:
+    """The client retries for minutes, which rides out a restart but hides a wrong address."""
+    try:
+        http_request(get_default_host_creds(uri), "/health", "GET", max_retries=2, timeout=30)
+    except MlflowException as error:
+        raise RaycapError(
+            f"Can't reach MLflow at {urlsplit(uri).netloc.rpartition('@')[2]}. Check "
+            "MLFLOW_TRACKING_URI, or unset it to keep runs on this machine."
+        ) from error
+
+
 def _experiment_id(name: str) -> str:
-    with settings.exclusive("experiment"):
-        if experiment := client().get_experiment_by_name(name):
-            return str(experiment.experiment_id)
-        # A server chooses where artifacts go. A bare database would use the working folder.
-        served = tracking_uri().startswith(("http", "databricks"))
+    if experiment := client().get_experiment_by_name(name):
+        return str(experiment.experiment_id)
+    # A server chooses where artifacts go. A bare database would use the working folder.
+    served = tracking_uri().startswith(("http", "databricks"))
+    try:
         return client().create_experiment(name, None if served else settings.stored("mlflow", name))
+    except MlflowException:
+        if experiment := client().get_experiment_by_name(name):  # another job got there first
+            return str(experiment.experiment_id)
+        raise
 
 
 @dataclass(frozen=True)
