@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 from raycap.models.bundle import Bundle
 from raycap.models.errors import RaycapError
@@ -10,6 +11,7 @@ from raycap.pipelines import registry, settings
 from raycap.pipelines.data.manifest import Example, data_fingerprint
 from raycap.pipelines.evaluation.evaluate import cider_on, unseen_by
 from raycap.pipelines.evaluation.metrics import FEWEST_IMAGES
+from raycap.pipelines.lease import lease
 from raycap.pipelines.registry import CHAMPION, Version, champion
 from raycap.pipelines.tracking import client
 
@@ -25,11 +27,18 @@ def challenge(version: Version, validation: Sequence[Example]) -> None:
     """
     if "challenged" in version.tags:
         return
-    with settings.exclusive(f"champion-{version.name}"):
+    with _title(version.name) as still_ours:
         holder = champion(version.name)
         if holder is None or (holder != version and _beats(version, holder, validation)):
+            still_ours()
             _crown(version, holder)
         version.set_tag("challenged", holder or "nobody")
+
+
+def _title(name: str) -> AbstractContextManager[Callable[[], None]]:
+    """MLflow can't move an alias only if it hasn't moved, so jobs take turns through storage."""
+    registry.check_name(name)
+    return lease(settings.stored("locks", f"champion-{name}"), wait=True)
 
 
 def _beats(version: Version, holder: Version, validation: Sequence[Example]) -> bool:
@@ -61,14 +70,14 @@ def _score(version: Version, bundle: Bundle, examples: Sequence[Example]) -> flo
 
 def promote(version: Version) -> None:
     version.bundle()  # one that can't be loaded must not become the champion
-    with settings.exclusive(f"champion-{version.name}"):
+    with _title(version.name):
         if (holder := champion(version.name)) != version:
             _crown(version, holder)
 
 
 def rollback(name: str) -> Version:
     """Give the title back to the champion before this one."""
-    with settings.exclusive(f"champion-{name}"):
+    with _title(name):
         holder = champion(name)
         others = {v.number: v for v in registry.list_versions(name) if v != holder}
         former = _former(name)

@@ -1,26 +1,35 @@
-"""Runs a job on Ray Train, with data-parallel workers reading Ray Data shards."""
+"""Runs a job on Ray Train, on as many of its data-parallel workers as the cluster can hold."""
 
+import logging
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
-from functools import partial
 from typing import NamedTuple
 
-import pyarrow as pa
-import ray.data
-from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+import ray
+from ray.train import (
+    CheckpointConfig,
+    ControllerError,
+    FailureConfig,
+    RunConfig,
+    ScalingConfig,
+    TrainingFailedError,
+)
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from raycap.models.errors import RaycapError
-from raycap.pipelines import cluster, storage
-from raycap.pipelines.loading import Piece, read_pieces
+from raycap.pipelines import cluster, patience, storage
 from raycap.pipelines.training.job import Epoch, Job
 from raycap.pipelines.training.rendezvous import OneMachineConfig
 from raycap.pipelines.training.worker import train_loop
 
+log = logging.getLogger(__name__)
+
 _MOST_THREADS = 16  # a step's matrices are too small to keep more busy
-_PIECES_PER_READ = 16
 _TIMEOUT_S = 600  # for one worker to wait on the others
+_ROOM_S = 20  # to wait for room, before planning again
 
 
 class Crew(NamedTuple):
@@ -32,7 +41,7 @@ class Crew(NamedTuple):
 def plan_crew(workers: int | None, jobs: int, cpus: Sequence[int], gpus: int, batch: int) -> Crew:
     """For nodes with these `cpus`. Jobs side by side use cores far better than threads do."""
     if workers is None:
-        workers = min(gpus, batch) or 1
+        workers = min(gpus // jobs, batch) or 1
     room, kind = (gpus, "GPUs") if gpus else (sum(cpus), "CPUs")
     if not 1 <= workers <= min(room, batch):
         raise RaycapError(
@@ -44,61 +53,88 @@ def plan_crew(workers: int | None, jobs: int, cpus: Sequence[int], gpus: int, ba
     return Crew(jobs, workers, 1 if gpus else max(fitting))
 
 
+def smaller(crew: Crew, cpus: Sequence[int], gpus: int) -> Crew:
+    """For a job that found no room, because nodes were lost or others hold their cores."""
+    workers = min(crew.workers, gpus or sum(cpus)) or 1
+    return Crew(crew.jobs, workers, crew.threads // 2 or 1)
+
+
 def fit(job: Job, crew: Crew) -> Iterator[list[Epoch]]:
-    """Train, or resume, giving the epochs so far every second."""
-    if not storage.is_file(job.best_weights):
-        trainer = _trainer(job, crew.workers, crew.threads)
-        done: Future[None] = Future()
+    """Train, or resume, giving the epochs so far every second.
 
-        def run() -> None:
-            try:
-                trainer.fit()
-                done.set_result(None)
-            except BaseException as error:  # noqa: BLE001 - raised again below
-                done.set_exception(error)
-
-        # In the main thread `fit` would take over Ctrl-C for good, and end with status 0.
-        threading.Thread(target=run, daemon=True).start()
-        while not wait([done], timeout=1).done:
+    Ray Train restarts the workers once in each attempt. However many faults a long job meets, only
+    two attempts in a row without a new epoch end it.
+    """
+    os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", str(_ROOM_S))
+    done, stalled = storage.is_file(job.best_weights), False
+    while not done:
+        epochs, attempt = len(job.read_history()), _start(_trainer(job, crew))
+        while not wait([attempt], timeout=1).done:
             yield job.read_history()
-        done.result()
+        try:
+            attempt.result()
+            done = True
+        except TrainingFailedError as error:
+            for failure in getattr(error, "worker_failures", {}).values():
+                if isinstance(failure, RaycapError):
+                    raise failure from error
+            if _found_no_room(error):
+                if not cluster.node_groups():  # or else an autoscaler is making room
+                    crew = smaller(crew, cluster.node_cpus(), cluster.gpus())
+                log.info(f"{job.recipe.name} is waiting for room for {crew.workers} worker(s).")
+            elif len(job.read_history()) > epochs:
+                stalled = False
+            elif stalled:
+                raise
+            else:
+                stalled = True
     yield job.read_history()
 
 
-def _trainer(job: Job, workers: int, threads: int) -> TorchTrainer:
-    cpus, gpus = cluster.node_cpus(), cluster.gpus()
-    # Workers that reserved every CPU would wait for ever on reads that can't run.
-    resources = {"CPU": 0, "GPU": 1} if gpus else {"CPU": threads - 1 or 0.5}
-    config = OneMachineConfig if len(cpus) == 1 else TorchConfig
+def _found_no_room(error: TrainingFailedError) -> bool:
+    cause = error.controller_failure if isinstance(error, ControllerError) else None
+    return isinstance(cause, WorkerGroupStartupTimeoutError)
+
+
+def _start(trainer: TorchTrainer) -> Future[None]:
+    """In the main thread `fit` would take over Ctrl-C for good, and end with status 0."""
+    done: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            trainer.fit()
+            done.set_result(None)
+        except BaseException as error:  # noqa: BLE001 - raised again by the future
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return done
+
+
+def _trainer(job: Job, crew: Crew) -> TorchTrainer:
+    gpu = bool(cluster.gpus())
+    config = OneMachineConfig if cluster.is_one_machine() else TorchConfig
     filesystem, path = storage.filesystem(job.checkpoints)
     return TorchTrainer(
         train_loop,
-        train_loop_config={"job": ray.put(job), "threads": threads},
-        datasets={"train": _dataset(job.train)},
-        torch_config=config("nccl" if gpus else "gloo", timeout_s=_TIMEOUT_S),
+        train_loop_config={
+            "job": ray.put(job),
+            "threads": crew.threads,
+            "patience": patience.allowed(),
+        },
+        torch_config=config("nccl" if gpu else "gloo", timeout_s=_TIMEOUT_S),
         scaling_config=ScalingConfig(
-            num_workers=workers, use_gpu=bool(gpus), resources_per_worker=resources
+            num_workers=crew.workers,
+            use_gpu=gpu,
+            resources_per_worker={"CPU": 0, "GPU": 1} if gpu else {"CPU": crew.threads},
         ),
         run_config=RunConfig(
             name="train",  # the folder is this run's own, so finding a run there means resuming
             storage_path=path,
             storage_filesystem=filesystem,
             checkpoint_config=CheckpointConfig(num_to_keep=2),
-            failure_config=FailureConfig(max_failures=3),
-            worker_runtime_env={"env_vars": cluster.TORCH_ENV},  # type: ignore[call-arg]
+            # By default Ray Train waits for ever for the workers that it was asked for.
+            failure_config=FailureConfig(max_failures=1, controller_failure_limit=0),  # type: ignore[call-arg]
+            worker_runtime_env={"env_vars": cluster.TORCH_ENV},
         ),
     )
-
-
-def _dataset(pieces: Sequence[Piece]) -> ray.data.Dataset:
-    rows = [piece._asdict() for piece in pieces]
-    starts = range(0, len(rows), _PIECES_PER_READ)
-    blocks = [pa.Table.from_pylist(rows[n : n + _PIECES_PER_READ]) for n in starts]
-    data = ray.data.from_arrow(blocks).map_batches(
-        partial(read_pieces, kind=type(pieces[0])),
-        batch_size=None,
-        batch_format="pyarrow",
-        num_cpus=0.25,
-    )
-    data.context.execution_options.preserve_order = True
-    return data

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from math import ceil
 
 from raycap.models.bundle import Bundle
 from raycap.pipelines import storage
@@ -50,10 +51,11 @@ class Job:
         """Each training image's."""
         return [own for piece in self.train for own in piece.captions]
 
-    def batch_size(self, workers: int) -> int:
-        """Each worker's. In full batches, a small data set would get too few steps to learn."""
-        size = min(self.recipe.batch_size, max(len(self.captions) // _FEWEST_STEPS, 2))
-        return max(size // workers, 1)
+    def steps(self, workers: int) -> int:
+        """In an epoch. In full batches, a small data set would get too few steps to learn."""
+        images = len(self.captions)
+        size = min(self.recipe.batch_size, max(images // _FEWEST_STEPS, 2))
+        return min(ceil(images / size), images // workers)
 
     @property
     def checkpoints(self) -> str:

@@ -60,12 +60,13 @@ class Learner:
         self.optimizer.zero_grad()
         with self.hardware.autocast():
             tally = self.objective(self.network.features(batch), batch["captions"].to_pylist())
+        tally.loss.backward()
         totals = torch.stack(tally).detach()
-        _add_up(totals)
+        gradients = [w.grad for w in self.network.learning().values() if w.grad is not None]
+        _add_up(totals, *gradients)  # the step's one wait for the others
         _, tokens, measure, measured = totals
         # A mean of workers' own means would overweight whichever has the shortest captions.
-        (tally.loss / tokens).backward()
-        _add_up(*(w.grad for w in self.network.learning().values() if w.grad is not None))
+        torch._foreach_div_(gradients, tokens)
         return float(measure / measured)
 
     def step(self, batch: pa.Table) -> float:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
@@ -11,10 +11,11 @@ from safetensors.torch import load
 
 from raycap.models.bundle import Bundle
 from raycap.models.errors import RaycapError
-from raycap.pipelines import cluster, registry, settings, storage
+from raycap.pipelines import cluster, patience, registry, settings, storage
 from raycap.pipelines.catalogue import Model
 from raycap.pipelines.champion import challenge
 from raycap.pipelines.data.manifest import Manifest
+from raycap.pipelines.lease import lease
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.tracking import Run
 from raycap.pipelines.training.fit import Crew, fit, plan_crew
@@ -41,8 +42,10 @@ def train(
     registry.check_name(model_name)
     requests = [Request(manifest, recipe, parent) for recipe in recipes]
     with ExitStack() as held:
-        for key in sorted({request.key for request in requests}):
-            held.enter_context(settings.exclusive(f"run-{key}"))
+        leases = {
+            key: held.enter_context(lease(settings.stored("locks", f"run-{key}"), wait=True))
+            for key in sorted({request.key for request in requests})
+        }
         pending = {}
         for request in requests:
             if version := registry.find_version(model_name, request.key):
@@ -51,19 +54,26 @@ def train(
                 pending[request.key] = request
         if pending:
             held.enter_context(cluster.connect())
-            _train_side_by_side(list(pending.values()), model_name, workers)
+            held.enter_context(patience.waiting(patience.allowed()))
+            _train_side_by_side(list(pending.values()), model_name, workers, leases)
         versions = [v for r in requests if (v := registry.find_version(model_name, r.key))]
         for version, request in zip(versions, requests, strict=True):
             challenge(version, request.validation)
     return versions
 
 
-def _train_side_by_side(requests: Sequence[Request], model_name: str, workers: int | None) -> None:
+def _train_side_by_side(
+    requests: Sequence[Request],
+    model_name: str,
+    workers: int | None,
+    leases: Mapping[str, Callable[[], None]],
+) -> None:
     batch = min(min(request.recipe.batch_size, len(request.examples)) for request in requests)
     crew = plan_crew(workers, len(requests), cluster.node_cpus(), cluster.gpus(), batch)
     # Every job's features come first: extracting them wants the whole cluster.
     runs = deque(
-        _run(r, r.job(), HeadData(r.examples, r.validation), model_name, crew) for r in requests
+        _run(r, r.job(), HeadData(r.examples, r.validation), model_name, crew, leases[r.key])
+        for r in requests
     )
     with ExitStack() as started:
         going: deque[Generator[None, None, None]] = deque()
@@ -77,7 +87,12 @@ def _train_side_by_side(requests: Sequence[Request], model_name: str, workers: i
 
 
 def _run(
-    request: Request, job: Job, pairs: HeadData, model_name: str, crew: Crew
+    request: Request,
+    job: Job,
+    pairs: HeadData,
+    model_name: str,
+    crew: Crew,
+    still_ours: Callable[[], None],
 ) -> Generator[None, None, None]:
     """One MLflow run, from its parameters to its model. It yields while it waits on Ray Train."""
     recipe, parameters, words = job.recipe, job.start.parameters, len(job.start.vocabulary.words)
@@ -104,6 +119,7 @@ def _run(
         run.log_metrics({f"val_{name}": score for name, score in scores.items()})
         log.info(_RETRIEVAL.format(recipe.name, **scores))
         bundle = replace(bundle, head=head)
+        still_ours()
         version = registry.register(model_name, bundle, run, request.key, recipe.name)
     storage.delete_folder(job.checkpoints)
     log.info("Registered %s as %s.", recipe.name, version)

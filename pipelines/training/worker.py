@@ -4,7 +4,6 @@ import tempfile
 import time
 from copy import deepcopy
 from dataclasses import asdict, replace
-from math import ceil
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,16 +15,16 @@ from safetensors.torch import save
 
 from raycap.models.captioner import BATCH, FeatureCaptioner
 from raycap.models.hardware import Hardware
-from raycap.pipelines import storage
+from raycap.pipelines import patience, storage
 from raycap.pipelines.evaluation.metrics import ciders
 from raycap.pipelines.loading import read_batches
 from raycap.pipelines.recipes import Stage
+from raycap.pipelines.training.batches import epoch_batches
 from raycap.pipelines.training.job import Epoch, Job, best_epoch, kept_epoch
 from raycap.pipelines.training.learner import Learner
 from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.objectives import Likelihood, Objective, SelfCritical
 
-_SHUFFLE_BUFFER = 4096
 _SAMPLES = 8
 
 
@@ -35,7 +34,7 @@ class Worker:
         self.rank, self.workers = context.get_world_rank(), context.get_world_size()
         self.job, self.recipe, self.hardware = job, job.recipe, Hardware.detect()
         self.network = Network(job.start, self.recipe.trains_encoder)
-        self.batch_size = job.batch_size(self.workers)
+        self.steps = job.steps(self.workers)
         self.history: list[Epoch] = []
         self.best = self.network.snapshot()
 
@@ -69,9 +68,7 @@ class Worker:
             objective = Likelihood(self.job.start, self.recipe.label_smoothing)
         else:
             objective = SelfCritical(self.job.start, self.job.captions)
-        # Ray Data cuts equal shards, so every worker takes the same number of steps.
-        steps = ceil(len(self.job.captions) // self.workers / self.batch_size)
-        return Learner(self.network, objective, stage, stage.epochs * steps, self.hardware)
+        return Learner(self.network, objective, stage, stage.epochs * self.steps, self.hardware)
 
     def _epoch(self, stage: Stage, learner: Learner) -> None:
         number = len(self.history) + 1
@@ -94,14 +91,9 @@ class Worker:
 
     def _train(self, number: int, learner: Learner) -> dict[str, float]:
         # Seeded by the epoch, so that a resumed run repeats an undisturbed one.
-        seed = hash((self.recipe.seed, number, self.rank)) % 2**32
-        torch.manual_seed(seed)
-        batches = ray.train.get_dataset_shard("train").iter_batches(
-            batch_size=self.batch_size,
-            batch_format="pyarrow",
-            local_shuffle_buffer_size=max(_SHUFFLE_BUFFER, self.batch_size),
-            local_shuffle_seed=seed,
-        )
+        seed = self.recipe.seed, number
+        torch.manual_seed(hash((*seed, self.rank)) % 2**32)
+        batches = epoch_batches(self.job.train, self.steps, self.rank, self.workers, seed)
         started = time.monotonic()
         measure = fmean(map(learner.step, batches))
         seconds = time.monotonic() - started
@@ -113,7 +105,6 @@ class Worker:
 
     @torch.no_grad()
     def _validate(self) -> list[tuple[str, list[str]]]:
-        """Not from a Ray Data shard, which would drop the images that don't divide evenly."""
         as_saved = replace(self.job.start, decoder=deepcopy(self.network.decoder).half())
         captioner, own = FeatureCaptioner(as_saved, self.hardware), []
         for batch in read_batches(self.job.validation[self.rank :: self.workers], BATCH):
@@ -152,4 +143,5 @@ class Worker:
 
 def train_loop(config: dict[str, Any]) -> None:
     torch.set_num_threads(config["threads"])
-    Worker(ray.get(config["job"])).run()
+    with patience.waiting(config["patience"]):
+        Worker(ray.get(config["job"])).run()

@@ -14,7 +14,7 @@ from raycap.models.hardware import Hardware
 from raycap.models.likelihood import caption_losses
 from raycap.pipelines.data.manifest import Example, sentence_key
 from raycap.pipelines.recipes import load_recipe
-from raycap.pipelines.training.fit import plan_crew
+from raycap.pipelines.training.fit import Crew, plan_crew, smaller
 from raycap.pipelines.training.job import Epoch, kept_epoch
 from raycap.pipelines.training.objectives import SelfCritical
 from raycap.pipelines.training.reward import CiderReward, bleu_rewards
@@ -135,11 +135,20 @@ def test_decoding_allows_what_the_training_captions_do():
         (None, 7, [2], 0, (2, 1, 1)),
         (2, 7, [2], 0, (1, 2, 1)),
         (3, 1, [8, 4], 0, (1, 3, 4)),
-        (None, 2, [8], 4, (1, 4, 1)),
+        (None, 1, [8], 4, (1, 4, 1)),
+        (None, 2, [8], 4, (2, 2, 1)),
+        (None, 7, [8], 4, (4, 1, 1)),
     ],
 )
 def test_workers_share_the_cluster(workers, jobs, cpus, gpus, plan):
     assert plan_crew(workers, jobs, cpus, gpus, batch=32) == plan
+
+
+def test_a_job_without_room_asks_for_less():
+    assert smaller(Crew(1, 4, 8), [8, 8, 8], 0) == (1, 4, 4)
+    assert smaller(Crew(1, 2, 1), [1], 0) == (1, 1, 1)
+    assert smaller(Crew(1, 4, 1), [8], 3) == (1, 3, 1)
+    assert smaller(Crew(1, 2, 1), [0], 0) == (1, 1, 1)
 
 
 def test_more_workers_than_the_cluster_can_hold_is_an_error():
