@@ -13,6 +13,7 @@ import typer
 
 from raycap.jobs import terminal
 from raycap.jobs.commands import (
+    clusters,
     inference,
     registry,
     retrieval,
@@ -40,6 +41,11 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     retrieval.search,
     serving.serve,
     showcase.bench,
+    clusters.submit,
+    clusters.status,
+    clusters.logs,
+    clusters.stop,
+    clusters.doctor,
 )
 
 
@@ -59,8 +65,7 @@ def _in_terminal(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+def application() -> typer.Typer:
     app = typer.Typer(
         help="Train small, fast image captioners, and run them on a laptop or a Ray cluster.",
         no_args_is_help=True,
@@ -70,4 +75,9 @@ def main() -> None:
     )
     for command in COMMANDS:
         app.command()(_in_terminal(command))
-    app()
+    return app
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    application()(prog_name="raycap")
