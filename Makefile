@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo stack test lint
 
 install: $(INSTALLED)
 
@@ -14,6 +14,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/raycap demo
 
+# S3, MLflow and two Ray nodes on loopback, until Ctrl-C.
+stack: install
+	$(BIN)/python infra/local.py build/stack
+
 test: install
 	$(BIN)/pytest
 
@@ -24,4 +28,5 @@ lint: install
 	mkdir -p build/typing/raycap
 	ln -sfn $(addprefix ../../../,models pipelines serve jobs) build/typing/raycap/
 	$(BIN)/mypy -p raycap
+	$(BIN)/mypy infra/local.py
 	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache

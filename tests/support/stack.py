@@ -1,0 +1,66 @@
+"""infra/local.py, run as a user would, and faults to inflict on it."""
+
+import shlex
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from support.waiting import until
+
+INFRA = Path(__file__).parents[2] / "infra"
+
+
+class Stack:
+    def __init__(self, folder, process):
+        self.folder, self.process = folder, process
+        words = shlex.split((folder / "env").read_text())
+        self.variables = dict(word.split("=", 1) for word in words[1::2])
+
+    def family(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def running(self, text):
+        """Its processes with this in their command line."""
+        found = []
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                found += [process] if text in " ".join(process.cmdline()) else []
+        return found
+
+    def addresses(self):
+        """Where its processes listen, and whom they talk to."""
+        found = set()
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):
+                for link in process.net_connections():
+                    if link.raddr or link.status == psutil.CONN_LISTEN:
+                        found.add((link.raddr or link.laddr).ip.removeprefix("::ffff:"))
+        return found
+
+    def kill_second_node(self):
+        (raylet,) = self.running("--node-name=worker")
+        kill([raylet, *raylet.children(recursive=True)])
+
+
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+@contextmanager
+def local_stack(folder):
+    log = folder / "log"
+    with log.open("w") as file:
+        command = [sys.executable, INFRA / "local.py", folder]
+        process = subprocess.Popen(command, stdout=file, stderr=file)
+    try:
+        until(lambda: process.poll() is not None or "Up until" in log.read_text(), 400)
+        assert process.poll() is None, log.read_text()
+        yield Stack(folder, process)
+    finally:
+        process.terminate()
+        process.wait(120)
