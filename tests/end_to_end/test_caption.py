@@ -13,9 +13,7 @@ from support.colours import job
 from support.command import raycap
 
 
-def test_a_handful_needs_no_ray_or_mlflow_and_prints_what_it_stores(
-    home, tmp_path, real_data
-):
+def test_a_handful_needs_no_ray_or_mlflow_and_prints_what_it_stores(home, tmp_path, real_data):
     folder, output = tmp_path / "photos", tmp_path / "out"
     folder.mkdir()
     for name, photo in zip("abc", sorted((real_data / "photos").iterdir()), strict=False):
