@@ -10,6 +10,7 @@ from raycap.pipelines import cluster, settings
 from raycap.pipelines.index.store import Index
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.run import run
+from raycap.serve.access import client_headers
 from raycap.serve.deployment import free_port
 from raycap.serve.following import Source
 from raycap.serve.server import serving
@@ -34,7 +35,7 @@ def demo() -> Iterator[str]:
         result = run([folder], [RECIPE], MODEL_NAME)
         model = result["models"][RECIPE.name]
         server = serving(Source(model), Index.named(MODEL_NAME), free_port())
-        with server as (url, _), httpx.Client(trust_env=False) as http:
+        with server as (url, _), httpx.Client(headers=client_headers(), trust_env=False) as http:
             yield f"\nScenes of kinds that the model never saw, sent to {url}/v1/caption:\n"
             for path in list(unseen)[:_REQUESTS]:
                 answer = http.post(f"{url}/v1/caption", content=path.read_bytes(), timeout=60)

@@ -16,6 +16,15 @@ from raycap.serve.refusals import refusal
 KEY = "RAYCAP_API_KEY"
 
 
+def client_headers() -> dict[str, str]:
+    """For calling a server that was started in this environment."""
+    return {"Authorization": f"Bearer {_key()}"} if _key() else {}
+
+
+def _key() -> str:
+    return os.environ.get(KEY, "").strip()
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host.strip("[]")).is_loopback
@@ -29,8 +38,7 @@ class Access:
 
     @classmethod
     def from_environment(cls) -> Self:
-        key = os.environ.get(KEY, "").strip()
-        return cls(hashlib.sha256(os.fsencode(key)).digest() if key else None)
+        return cls(hashlib.sha256(os.fsencode(_key())).digest() if _key() else None)
 
     def check_host(self, host: str) -> None:
         if not (self.key_hash or is_loopback(host)):

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 _DESCRIPTION = (
     "Captions and searches images. An image is the request's body, or a form's one file. "
     "Options go in the URL. The header X-Model-Version names the version that is being served. "
-    "An error is JSON, with its cause in `detail`."
+    "An error is JSON, with its cause under detail."
 )
 # Each kind's status, and what is said instead where its own message could name a path or a host.
 _REFUSALS: dict[type[Exception], tuple[int, str | None]] = {
@@ -46,7 +46,6 @@ _REFUSALS: dict[type[Exception], tuple[int, str | None]] = {
     BusyError: (503, None),
     RaycapError: (503, "The server can't load a model or index that this needs. Its log says why."),
     OSError: (503, "The server can't reach something that this needs. Its log says what."),
-    Exception: (500, "The server failed. Its log says why."),
 }
 
 

@@ -56,11 +56,11 @@ class Look(BaseModel):
 class Captioned(Alternative):
     model_version: str
     alternatives: list[Alternative] | None = Field(
-        default=None, description="With `top`: the next best."
+        default=None, description="The next best, if top is given."
     )
     attention: list[Look] | None = Field(
         default=None,
-        description="With `attention`: each word of `caption`. Empty if the model has none.",
+        description="On request. Empty if the model has none.",
     )
 
 
@@ -103,7 +103,7 @@ def caption_routes(workers: Workers) -> APIRouter:
     async def image_to_text(
         request: Request, image: uploads.ImageFile, options: Annotated[DecodingOptions, Query()]
     ) -> list[Generated]:
-        """Describe an image, as Hugging Face's `InferenceClient.image_to_text` expects."""
+        """Describe an image, as Hugging Face's InferenceClient expects."""
         best, _ = await describe(request.state.served, image, CaptionOptions(**dict(options)))
         return [Generated(generated_text=best.text)]
 

@@ -61,7 +61,9 @@ def bind(
     access = Access.from_environment()
     listeners.check_proxy(access)
     plan = Plan.for_nodes(cluster.node_cpus(), cluster.gpus()) if ray.is_initialized() else Plan()
-    limits = {"min_replicas": fewest, "max_replicas": most or max(plan.replicas, fewest)}
+    if fewest > plan.replicas:
+        raise RaycapError(f"There is room for {plan.replicas} replicas. Lower --min-replicas.")
+    limits = {"min_replicas": fewest, "max_replicas": most or plan.replicas}
 
     # Defined here, it is pickled by value, and so its process needn't import this module's torch.
     class KeeperReplica(Keeper):

@@ -1,5 +1,6 @@
 """Pins each request to one version, checks its caller, and counts it."""
 
+import logging
 import time
 from urllib.parse import quote
 
@@ -8,7 +9,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from raycap.serve.access import Access
 from raycap.serve.keeper import Answered
+from raycap.serve.refusals import refusal
 from raycap.serve.rollout import Rollout
+
+log = logging.getLogger(__name__)
 
 OPEN = ("/", "/docs", "/healthz", "/openapi.json")  # and the page's files: they hold no one's data
 _HEADERS = {
@@ -24,7 +28,8 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self.app(scope, receive, send)
+            await self.app(scope, receive, send)
+            return
         started, status, served = time.perf_counter(), _HUNG_UP, self.rollout.served
         scope["state"] = {"served": served}
         path = scope["path"].removeprefix(scope.get("root_path", ""))
@@ -41,8 +46,8 @@ class Gate:
         try:
             await (refused or self.app)(scope, receive, stamped)
         except Exception:
-            status = 500
-            raise
+            log.exception("Can't answer %s.", path)
+            await refusal(500, "The server failed. Its log says why.")(scope, receive, stamped)
         finally:
             route = path if path in self.routes else "other"  # clients don't get to name metrics
             seconds = time.perf_counter() - started

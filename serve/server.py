@@ -5,6 +5,7 @@ neither its files nor its credentials.
 """
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from ray.serve.schema import ApplicationStatus
 
 from raycap.models import text
 from raycap.models.errors import RaycapError
-from raycap.pipelines import cluster
+from raycap.pipelines import cluster, reach
 from raycap.pipelines.index.store import Index
 from raycap.serve import listeners, proxy
 from raycap.serve.access import Access
@@ -52,12 +53,16 @@ def serving(
     Access.from_environment().check_host(host)
     if most and most < fewest:
         raise RaycapError("--max-replicas must be at least --min-replicas.")
+    if not os.environ.get("RAY_ADDRESS"):
+        check_port(port, host)  # before the seconds that Ray takes to start
     courier = _Courier()
     with ExitStack() as stack:
         stack.callback(source.follow(courier.take).set)
         if index.edition():
             text.WEIGHTS.fetch()
         stack.enter_context(cluster.connect())
+        if os.environ.get("RAY_ADDRESS") and index.edition():
+            reach.check_storage(index.address)
         url = stack.enter_context(_proxy(host, port))
         target = serve.RunTarget(bind(None, index, fewest, most), _APPLICATION)
         stack.callback(serve.delete, _APPLICATION, _blocking=False)

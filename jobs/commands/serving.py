@@ -1,6 +1,5 @@
 """The HTTP service."""
 
-import os
 import threading
 from typing import Annotated
 
@@ -22,7 +21,7 @@ def serve(
     model_name: ModelName = MODEL_NAME,
 ) -> None:
     """Serve a model over HTTP until interrupted. An alias is followed as it moves."""
-    from raycap.serve.access import KEY, Access
+    from raycap.serve.access import KEY, Access, client_headers
 
     Access.from_environment().check_host(host)  # before the seconds that these imports take
     from raycap.pipelines.index.store import Index
@@ -31,7 +30,7 @@ def serve(
 
     source, chosen = Source(model, model_name, beam), Index.named(index or model_name)
     with serving(source, chosen, port, host, min_replicas, max_replicas) as (url, version):
-        curl = f'curl -H "Authorization: Bearer ${KEY}"' if os.environ.get(KEY) else "curl"
+        curl = f'curl -H "Authorization: Bearer ${KEY}"' if client_headers() else "curl"
         terminal.tell(f"Serving {version} at {url} until Ctrl-C. Open it in a browser, or try:")
         terminal.tell(f"  {curl} --data-binary @photo.jpg {url}/v1/caption")
         terminal.tell(f"  {curl} '{url}/v1/search?q=a+dog+in+the+snow'")

@@ -1,7 +1,7 @@
 // A caption whose words show where the model looked.
 
 const veil = document.getElementById("veil");
-const DARKEST = 215; // of 255
+const DARKEST = 185; // of 255
 
 // The caption's own text, with each word as a button.
 export function pointable(caption, attention) {
@@ -28,7 +28,9 @@ function look(button, weights) {
   const regions = weights.flat();
   const most = Math.max(...regions);
   const pixels = new ImageData(veil.width, veil.height);
-  regions.forEach((weight, n) => (pixels.data[4 * n + 3] = DARKEST * (1 - weight / most)));
+  for (const [n, weight] of regions.entries()) {
+    pixels.data[4 * n + 3] = DARKEST * (1 - Math.sqrt(weight / most));
+  }
   veil.getContext("2d").putImageData(pixels, 0, 0);
   for (const element of [veil, button]) element.classList.add("looking");
 }

@@ -56,7 +56,7 @@ addEventListener("drop", (event) => {
 $("search").onsubmit = (event) => {
   event.preventDefault();
   const q = $("query").value;
-  search(`Photos of “${q}”`, "search", { q });
+  search(`Best matches for “${q}”`, "search", { q });
 };
 
 call("model").then(async (answer) => ($("version").textContent = (await answer.json()).model_version));

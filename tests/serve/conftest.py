@@ -58,6 +58,14 @@ def starter():
 
 
 @pytest.fixture(scope="session")
+def broken():
+    """A bundle that can be read, and fails only when it runs."""
+    bundle = Bundle.load(STARTER)
+    bundle.decoder.W_d.bias.data.fill_(float("nan"))
+    return bundle
+
+
+@pytest.fixture(scope="session")
 def replica(starter, tmp_path_factory):
     """Makes a client of the API, as one replica serves it but without Ray."""
     nowhere = Index(str(tmp_path_factory.mktemp("none")))
@@ -65,19 +73,20 @@ def replica(starter, tmp_path_factory):
     @contextmanager
     def client(index=nowhere, access=None, rollout=starter):
         api = build_api(rollout, Searcher(index), access or Access())
-        with TestClient(api, "http://localhost", raise_server_exceptions=False) as http:
+        with TestClient(api, "http://localhost") as http:
             yield http
 
     return client
 
 
 @pytest.fixture(scope="session")
-def server(index):
-    """`raycap serve` with a key. Version 1 is the champion, and version 2 writes three words."""
+def server(index, broken):
+    """`raycap serve` with a key. Version 1 is the champion, 2 writes three words, 3 is broken."""
     name, key, port, starter = "served", "open sesame", free_port(), Bundle.load(STARTER)
+    bundles = {"long": starter, "short": starter.decoded_with(max_words=3), "broken": broken}
     versions = [
         registry.register(name, bundle, Run.find_or_create(name, tag, tag), tag, "default")
-        for tag, bundle in (("long", starter), ("short", starter.decoded_with(max_words=3)))
+        for tag, bundle in bundles.items()
     ]
     champion.promote(versions[0])
     options = ["--model-name", name, "--index", index.address, "--port", port, "--max-replicas", 2]

@@ -55,7 +55,7 @@ def load(server, photos, clients, fewest=0):
 
 
 def test_no_request_fails_while_it_scales_up_promotes_and_rolls_back(server, photos):
-    first, second = map(str, server.versions)
+    first, second = map(str, server.versions[:2])
     assert replicas(server) == {first: 1}
     with load(server, photos, clients=16, fewest=1000) as answers:
         until(lambda: replicas(server) == {first: 2}, PATIENCE)
@@ -75,6 +75,14 @@ def test_no_request_fails_while_it_scales_up_promotes_and_rolls_back(server, pho
 
     until(lambda: total("raycap_batch_size_sum") > len(answers), PATIENCE)  # of both replicas
     assert total("raycap_batch_size_count") < len(answers) / 2
+
+
+def test_a_broken_champion_is_not_served_and_the_command_says_so(server):
+    good, _, broken = server.versions
+    champion.promote(broken)
+    until(lambda: server.command.said(f"Can't load {broken}"), PATIENCE)
+    assert server.http.post("/v1/caption", content=picture()).json()["model_version"] == str(good)
+    champion.rollback(good.name)
 
 
 def test_hugging_faces_client_gets_a_caption(server, photos):
