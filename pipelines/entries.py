@@ -18,7 +18,7 @@ from raycap.pipelines.storage import Span
 
 _BLOCK_BYTES = 256 * 2**20
 _READERS = 16
-_RETRY_SECONDS = 2  # for one file, while its store is well
+_RETRY_SECONDS = 15  # for one file, twice, while its store seems well
 _BLACK = bytes(SIDE * SIDE * 3)
 
 Decode = Callable[[bytes], Pixels | ImageError]

@@ -78,7 +78,7 @@ def _slots() -> int:
 def _results(
     desk: Any, start: Callable[[], Step], loader: Loader | None, most: int
 ) -> Iterator[tuple[int, Any]]:
-    whole: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
+    whole: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}
     data: Any = ray.data.from_arrow(pa.table({"start": [0]}))
     data.context.target_max_block_size = 1  # so that each row is passed on at once, and alone
     data.context.op_resource_reservation_enabled = False  # the feed bounds what is under way
