@@ -40,6 +40,7 @@ def caption(
     from raycap.pipelines.offline.captioning import Captioning, Method
     from raycap.pipelines.offline.exports import as_json as json_line
     from raycap.pipelines.offline.inputs import Inputs
+    from raycap.pipelines.offline.parts import Parts
 
     if txt and not output:
         raise RaycapError("--txt needs an --output, which keeps the job's progress.")
@@ -54,8 +55,8 @@ def caption(
     captioning = Captioning(images, Method.of(chosen, embedding, seed))
     if output:
         summary = captioning.write(output, txt, overwrite)
-        if as_json:
-            terminal.show_json(summary)
+        for row in Parts(summary["parquet"]).rows() if as_json else ():
+            terminal.show(json_line(row))
     else:
         for row in captioning.rows():
             terminal.show(json_line(row) if as_json else _as_text(row))

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,19 +33,13 @@ def as_json(value: object) -> str:
     return json.dumps(value, default=str)
 
 
-def _rows(parts: Parts) -> Iterator[dict[str, Any]]:
-    for table in parts.read():
-        for batch in table.drop_columns("stamp").to_batches(1024):
-            yield from batch.to_pylist()
-
-
 def _json_lines(parts: Parts, file: IO[str]) -> None:
-    file.writelines(f"{as_json(row)}\n" for row in _rows(parts))
+    file.writelines(f"{as_json(row)}\n" for row in parts.rows())
 
 
 def _csv(parts: Parts, file: IO[str]) -> None:
     writer = csv.writer(file)
-    for number, row in enumerate(_rows(parts)):
+    for number, row in enumerate(parts.rows()):
         if not number:
             writer.writerow(map(csv_cell, row))
         writer.writerow(map(csv_cell, row.values()))
@@ -64,7 +58,7 @@ def _coco_results(parts: Parts, file: IO[str]) -> None:
     ends = [e.as_py() for t in parts.read(["image"]) for e in pc.min_max(t["image"]).values()]
     folder = posixpath.commonprefix(ends).rpartition("/")[0] + "/"
     file.write("[")
-    for number, row in enumerate(row for row in _rows(parts) if row["error"] is None):
+    for number, row in enumerate(row for row in parts.rows() if row["error"] is None):
         name = row["image"].removeprefix(folder)
         coco = _COCO_NAME.fullmatch(name)
         key = row.get("image_id", row.get("id", int(coco[1]) if coco else name))

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines import storage
+from raycap.pipelines.containers import read_schema
 from raycap.pipelines.offline.ledger import Ledger
 
 FORMAT = 1
@@ -66,9 +67,23 @@ class Parts:
 
     def add(self, tables: Iterable[pa.Table]) -> None:
         """Commits every few seconds, even while no table comes, and on the way out of a failure."""
+        first = self._names and storage.join(self.folder, self._names[0][1])
+        schema = read_schema(first) if first else None
         with self._committing() as put:
             for table in tables:
+                if schema and (odd := [f for f in table.schema if f not in list(schema)]):
+                    raise RaycapError(
+                        f"{odd[0].name} is {odd[0].type} now, unlike in the rows that "
+                        f"{self.folder} has. Choose another output."
+                    )
+                schema = None
                 put(table)
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """As users get them."""
+        for table in self.read():
+            for batch in table.drop_columns("stamp").to_batches(1024):
+                yield from batch.to_pylist()
 
     @contextmanager
     def _committing(self) -> Iterator[Callable[[pa.Table], None]]:

@@ -3,9 +3,11 @@
 import json
 import shutil
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
+from raycap.models.captioner import Captioner
 from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster
 from raycap.pipelines.catalogue import Model, load_model
@@ -15,6 +17,7 @@ from raycap.pipelines.evaluation.retrieval import METHODS, evaluate_retrieval
 from raycap.pipelines.index.search import Options, Searcher
 from raycap.pipelines.index.store import Index
 from raycap.pipelines.index.update import index_data_set, index_images
+from raycap.pipelines.lease import BusyError, lease
 from support import tiny
 from support.command import raycap
 
@@ -100,3 +103,15 @@ def test_an_update_does_only_what_changed_and_never_mixes_models(built, photos, 
     assert update(model=other, rebuild=True) == [10, 10, 0, 1]
     answer = found("a plain red square")
     assert (answer.model, answer.hits[0]["image"]) == ("other", str(folder / "1.jpg"))
+
+
+def test_an_interrupted_update_goes_on_and_a_second_at_once_is_refused(built, tmp_path):
+    index, inputs = Index(str(tmp_path / "index")), [f"{built[1]}/1*.jpg"]
+    with patch.object(Index, "publish", side_effect=KeyError), pytest.raises(KeyError):
+        index_images(index, inputs)
+    assert index.edition() is None
+    with lease(index.address), pytest.raises(BusyError):
+        index_images(index, inputs)
+    with patch.object(Captioner, "features", side_effect=AssertionError):
+        assert index_images(index, inputs)["images"] == 3
+    assert not (tmp_path / "index/pending").exists()

@@ -100,6 +100,15 @@ def test_a_list_carries_its_own_columns(photos, tmp_path, kind):
         list(job(listed, image_column="caption").rows())
 
 
+def test_a_column_keeps_one_type_throughout_an_output(photos, tmp_path):
+    pq.write_table(pa.table({"image": ["a.jpg"], "id": [1]}), photos / "list.parquet")
+    put(photos / "list.csv", b"image,id\n[b]/b #1.PNG,2")
+    job(photos / "list.parquet", keep=["id"]).write(output := str(tmp_path / "out"))
+    with pytest.raises(RaycapError, match="id is string now"):
+        job(photos / "list.csv", keep=["id"]).write(output)
+    assert [row["id"] for row in rows(output)] == [1]
+
+
 def test_a_changed_shard_or_table_leaves_no_row_of_what_it_held(tmp_path):
     data, output = tmp_path / "data", str(tmp_path / "out")
 
