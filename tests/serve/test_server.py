@@ -56,7 +56,7 @@ def load(server, photos, clients, fewest=0):
 
 def test_no_request_fails_while_it_scales_up_promotes_and_rolls_back(server, photos):
     first, second = map(str, server.versions[:2])
-    assert replicas(server) == {first: 1}
+    until(lambda: replicas(server) == {first: 1}, PATIENCE)  # a gallery can have scaled it up
     with load(server, photos, clients=16, fewest=1000) as answers:
         until(lambda: replicas(server) == {first: 2}, PATIENCE)
         champion.promote(server.versions[1])
