@@ -37,6 +37,6 @@ Settings = Annotated[
 ]
 Beam = Annotated[int | None, Option(help="The beam width, 1 to 32. Default: the model's own.")]
 Groups = Annotated[int | None, Option(help="Disjoint groups for mean and deviation. Default: 8.")]
-Port = Annotated[int, Option(min=1, max=65535, help="The port to serve on, on loopback.")]
+Port = Annotated[int, Option(min=1, max=65535, help="The port to serve on.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show Ray's and MLflow's own messages.")]

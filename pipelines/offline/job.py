@@ -67,13 +67,13 @@ class Job:
 
     def describe(self) -> str:
         summary = self.summary()
-        text = "{images:,} images: {done:,} done in {seconds:,.0f} s".format(**summary)
-        if self.done:
-            text += f", {self.done / summary['seconds']:,.1f} a second"
-        for key, clause in (
-            ("skipped", ", and {:,} done before"),
-            ("repeated", ". {:,} were listed again, and count once"),
-            ("failed", ". {:,} failed"),
-        ):
-            text += clause.format(summary[key]) if summary[key] else ""
-        return text + (f", such as {self.first_failure}." if self.first_failure else ".")
+        rate = f", {self.done / summary['seconds']:,.1f} a second" if self.done else ""
+        such_as = f" The first is {self.first_failure}." if self.first_failure else ""
+        sentences = {
+            "images": "Went through {done:,} images in {seconds:,.0f} s{rate}.",
+            "skipped": "{skipped:,} were done before.",
+            "repeated": "{repeated:,} were listed again, and count once.",
+            "failed": "{failed:,} of {images:,} images failed.{such_as}",
+        }
+        text = " ".join(sentence for key, sentence in sentences.items() if summary[key])
+        return text.format(**summary, rate=rate, such_as=such_as)
