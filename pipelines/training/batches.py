@@ -35,7 +35,8 @@ def epoch_batches(
     rng = np.random.default_rng(seed)
     shuffled = [pieces[n] for n in rng.permutation(len(pieces))]
     start, stop = _cut(sum(len(piece.captions) for piece in pieces), workers)[rank]
-    windows = _read_ahead(_windows(shuffled, start, stop), rng)
+    size = round((stop - start) / steps)
+    windows = (_dealt(table, size, rng) for table in _read_ahead(_windows(shuffled, start, stop)))
     rows = next(windows)
     for first, last in _cut(stop - start, steps):
         while len(rows) < last - first:
@@ -61,12 +62,21 @@ def _windows(pieces: Sequence[Piece], start: int, stop: int) -> list[list[_Span]
     return list(windows.values())
 
 
-def _read_ahead(windows: Sequence[Sequence[_Span]], rng: np.random.Generator) -> Iterator[pa.Table]:
-    """Each window shuffled, while the next is being read."""
+def _read_ahead(windows: Sequence[Sequence[_Span]]) -> Iterator[pa.Table]:
+    """Each window, while the next is being read."""
     with ThreadPoolExecutor(_READERS) as pool:
         reading = pool.map(_Span.read, windows[0])
         for following in [*windows[1:], []]:
             table = pa.concat_tables(reading)
             reading = pool.map(_Span.read, following)
-            table = table.take(rng.permutation(len(table)))
             yield table
+
+
+def _dealt(window: pa.Table, size: int, rng: np.random.Generator) -> pa.Table:
+    """Shuffled so that any `size` rows in a row hold about as much text. Every step waits for the
+    worker that has the most."""
+    lengths = np.array([sum(map(len, own)) for own in window["captions"].to_pylist()])
+    by_length = np.lexsort((rng.random(len(window)), lengths))
+    piles = [rng.permutation(pile) for pile in np.array_split(by_length, size)]
+    turns = np.concatenate([np.arange(len(pile)) for pile in piles])
+    return window.take(np.concatenate(piles)[turns.argsort(kind="stable")])

@@ -15,7 +15,8 @@ class Numbers(NamedTuple):
 
     def read(self):
         filler = [bytes(self.row_bytes)] * len(self.captions)
-        return pa.table({"number": list(self.captions), "filler": filler})
+        texts = [["x" * (number * 37 % 101)] for number in self.captions]
+        return pa.table({"number": list(self.captions), "captions": texts, "filler": filler})
 
 
 def pieces_of(sizes, row_bytes=0):
@@ -41,6 +42,12 @@ def test_the_order_depends_on_the_seed_alone():
     first, again, other = (numbers(pieces_of([20] * 5), 4, 0, 1, (0, n)) for n in (1, 1, 2))
     assert first == again != other
     assert len({number // 20 for number in first[0]}) > 2  # pieces are mixed
+
+
+def test_batches_hold_about_as_much_text():
+    epoch = epoch_batches(pieces_of([64] * 25), 100, 0, 1, (0, 1))
+    lengths = [sum(len(text) for (text,) in batch["captions"].to_pylist()) for batch in epoch]
+    assert max(lengths) < 1.1 * min(lengths)  # drawn blindly, they would differ twofold
 
 
 def test_memory_holds_a_few_windows_however_many_rows_there_are():
