@@ -21,6 +21,7 @@ from support.waiting import until
 
 DATA = "s3://raycap/my scenes"
 EPOCHS = 12
+SOON = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "4"}  # to give up on a lost node
 # Each process has its own, so the nodes and the submitter see different files there.
 UNSHARED = "/proc/self/cwd"
 
@@ -28,7 +29,7 @@ UNSHARED = "/proc/self/cwd"
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, s3_server):  # which skips or fails where there is no SeaweedFS
     with (
-        local_stack(tmp_path_factory.mktemp("stack")) as stack,
+        local_stack(tmp_path_factory.mktemp("stack"), **SOON) as stack,
         pytest.MonkeyPatch.context() as patch,
     ):
         for name, value in stack.variables.items():
@@ -127,7 +128,8 @@ def test_a_run_outlives_a_worker_its_driver_and_a_node_and_is_then_served(stack,
         storage.write(f"{DATA}/{file.relative_to('scenes')}", file.read_bytes())
     Path("small.toml").write_text("patience = 99\n[decoder]\nhidden = 32\nembedding = 32\n")
     run = "run", DATA, "--recipe", "small.toml", "--epochs", EPOCHS, "--workers", 2, "--json"
-    addresses = set()
+    (port,), scene, addresses = s3.free_ports(1), next(iter(scenes)), set()
+    run += "--serve", "--port", port
 
     def workers_after_more_epochs(count):
         goal = epochs_done() + count
@@ -146,13 +148,25 @@ def test_a_run_outlives_a_worker_its_driver_and_a_node_and_is_then_served(stack,
     kill(stack.running("-m raycap.jobs run"))
     assert "epoch 1/" in raycap("logs", job, "--follow", status=128 + 9).stderr
 
-    with ThreadPoolExecutor() as pool:
-        again = pool.submit(raycap, "submit", "--", *run)
+    with (
+        running("submit", "--", *run) as again,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as http,
+    ):
         workers_after_more_epochs(1)
         stack.kill_second_node()
-        assert "waiting for room for 1 worker" in again.result().stderr
-    assert "Ran clip-resnet50" not in again.result().stderr
-    assert json.loads(again.result().stdout)["champion"] == "models:/raycap/1"
+        until(lambda: again.said("Serving"), 900)
+        assert again.said("waiting for room for 1 worker")
+        assert again.said('{"champion": "models:/raycap/1"')
+        assert not again.said("Ran clip-resnet50")
+
+        served = http.post("/v1/caption", content=scene.read_bytes()).json()
+        assert served["model_version"] == "models:/raycap/1"
+        hits = http.post("/v1/search?top=99", content=scene.read_bytes()).json()["results"]
+        assert (len(hits), hits[0]["image"]) == (24, f"{DATA}/images/{scene.name}")
+        assert len(http.get("/v1/search?q=a+circle&top=3").json()["results"]) == 3
+        assert addresses | stack.addresses() == {"127.0.0.1"}
+        raycap("stop", raycap_json("status")[-1]["job"])
+        assert again.process.wait(120) == 130
 
     (version,) = registry.list_versions("raycap")
     assert registry.champion("raycap") == version
@@ -162,22 +176,10 @@ def test_a_run_outlives_a_worker_its_driver_and_a_node_and_is_then_served(stack,
     assert [point.step for point in curve] == list(range(1, EPOCHS + 1))
     # The first epoch was logged before any fault, and the model still has that very one.
     assert version.bundle().curves[0]["epoch_seconds"] == curve[0].value
-    assert any(file.name == "bundle.json" for file in storage.list_files("s3://raycap/mlflow"))
+    assert "train_reward" in version.bundle().curves[-1]
 
-    (port,), scene = s3.free_ports(1), next(iter(scenes))
-    job = raycap("submit", "--detach", "--", "serve", "--port", port).stdout.strip()
-    with (
-        running("logs", job, "--follow") as server,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as http,
-    ):
-        until(lambda: server.said("Serving"), 400)
-        answer = http.post("/v1/caption", content=scene.read_bytes()).json()
-        assert answer["caption"]
-        assert answer["model_version"] == str(version)
-        hits = http.post("/v1/search", content=scene.read_bytes()).json()["results"]
-        assert hits[0]["image"] == f"{DATA}/images/{scene.name}"
-        assert len(http.get("/v1/search?q=a+circle&top=3").json()["results"]) == 3
-        addresses.update(stack.addresses())
-        raycap("stop", job)
-        assert server.process.wait(120) == 130
-    assert addresses == {"127.0.0.1"}
+    assert any(file.name == "bundle.json" for file in storage.list_files("s3://raycap/mlflow"))
+    for name in "features", "indexes", "manifests", "runs":
+        assert storage.list_files(settings.stored(name))
+        assert not any(stack.folder.glob(f"*/{name}"))  # in the nodes' homes
+    assert raycap_json("caption", hits[0]["image"])["caption"] == served["caption"]

@@ -1,5 +1,6 @@
 """infra/local.py, run as a user would, and faults to inflict on it."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -52,11 +53,11 @@ def kill(processes):
 
 
 @contextmanager
-def local_stack(folder):
+def local_stack(folder, **variables):
     log = folder / "log"
     with log.open("w") as file:
         command = [sys.executable, INFRA / "local.py", folder]
-        process = subprocess.Popen(command, stdout=file, stderr=file)
+        process = subprocess.Popen(command, env=os.environ | variables, stdout=file, stderr=file)
     try:
         until(lambda: process.poll() is not None or "Up until" in log.read_text(), 400)
         assert process.poll() is None, log.read_text()
