@@ -3,6 +3,8 @@
 Commands import what they use when they run, so that --help needn't wait for torch and Ray.
 """
 
+import atexit
+import gc
 import signal
 from collections.abc import Callable
 from functools import wraps
@@ -80,4 +82,8 @@ def application() -> typer.Typer:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    # Libraries' imports make millions of objects that never die. Looking among them for garbage,
+    # again and again and once more at the exit, would take a third of a short command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     application()(prog_name="raycap")
