@@ -19,7 +19,7 @@ stack: install
 	$(BIN)/python infra/local.py build/stack
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy and import-linter can't follow the package-dir mapping, so they get a folder of links.
 lint: install

@@ -37,11 +37,6 @@ class StoredImages(NamedTuple):
 Piece = StoredFeatures | StoredImages
 
 
-def read_pieces(batch: pa.Table, kind: type[Piece]) -> Iterator[pa.Table]:
-    for fields in batch.to_pylist():
-        yield kind(**fields).read()
-
-
 def read_batches(pieces: Iterable[Piece], size: int) -> Iterator[pa.Table]:
     """In this process, in tables of at least `size` rows but for the last."""
     tables = []

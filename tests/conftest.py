@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from support.s3 import Seaweed
 
+ODD_NAME = '<img src=x onerror=alert(1)> it\'s "50%" & #1+é OR 1=1 --.jpg'
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -61,6 +63,23 @@ def real_data():
     folder = os.environ.get("RAYCAP_TEST_DATA")
     _require(folder and Path(folder).is_dir(), "RAYCAP_TEST_DATA names no folder of real photos")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def photos(real_data, tmp_path_factory):
+    """Each with its captions. They are Flickr8k's test photos, which the starter has not seen."""
+    from raycap.pipelines.data.prepare import captioned_files  # tests/models runs without it
+
+    folder, source = tmp_path_factory.mktemp("photos"), real_data / "flickr"
+    test = next(source.rglob("*testImages.txt")).read_text().split()[::80]
+    captioned = {file.name: (file, own) for file, own in captioned_files(str(source)).items()}
+    photos = {}
+    for name, original in zip([ODD_NAME, *(f"{n}.jpg" for n in range(1, 12))], test, strict=False):
+        file, photos[folder / name] = captioned[original]
+        shutil.copy(file.address, folder / name)
+    lines = (f"{p.name}#{n}\t{c}\n" for p in list(photos)[1:] for n, c in enumerate(photos[p]))
+    (folder / "captions.txt").write_text("".join(lines))
+    return photos
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from ray.cluster_utils import Cluster
 from raycap.pipelines import cluster, storage
 from raycap.pipelines.offline.parts import Parts
 from support import colours
+from support.stack import kill
 from support.tiny import picture
 from support.waiting import until
 
@@ -37,13 +38,7 @@ class Nodes:
     def kill_oldest(self):
         node = self.workers.pop(0)
         raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-        for process in (raylet, *raylet.children(recursive=True)):
-            kill(process)
-
-
-def kill(process):
-    with suppress(psutil.NoSuchProcess):
-        process.kill()
+        kill([raylet, *raylet.children(recursive=True)])
 
 
 def is_alive(pid):
@@ -66,8 +61,7 @@ def nodes(s3_server):
         finally:
             for daemon in set(psutil.Process().children()) - others:
                 with suppress(psutil.NoSuchProcess):
-                    for process in (*daemon.children(recursive=True), daemon):
-                        kill(process)
+                    kill([*daemon.children(recursive=True), daemon])
 
 
 class Scene:
@@ -146,7 +140,7 @@ def test_a_job_outlives_an_actor_a_node_and_its_store_and_grows_with_the_cluster
     scene.hold_after(1)
     with scene.driver() as driver:
         scene.wait_until_held(driver)
-        kill(psutil.Process(scene.signatures()[-1]))
+        kill([psutil.Process(scene.signatures()[-1])])
         scene.hold_after(1)
         scene.wait_until_held(driver)
 

@@ -12,7 +12,7 @@ from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster
 from raycap.pipelines.catalogue import Model, load_model
 from raycap.pipelines.data.manifest import Manifest
-from raycap.pipelines.data.prepare import captioned_files, prepare
+from raycap.pipelines.data.prepare import prepare
 from raycap.pipelines.evaluation.retrieval import METHODS, evaluate_retrieval
 from raycap.pipelines.index.search import Options, Searcher
 from raycap.pipelines.index.store import Index
@@ -20,23 +20,6 @@ from raycap.pipelines.index.update import index_data_set, index_images
 from raycap.pipelines.lease import BusyError, lease
 from support import tiny
 from support.command import raycap
-
-NAMES = ['it\'s "quoted" OR 1=1 --.jpg', *(f"{n}.jpg" for n in range(1, 12))]
-
-
-@pytest.fixture(scope="module")
-def photos(real_data, tmp_path_factory):
-    """Each with its captions. They are Flickr8k's test photos, which the starter has not seen."""
-    folder, source = tmp_path_factory.mktemp("photos"), real_data / "flickr"
-    test = next(source.rglob("*testImages.txt")).read_text().split()[::80]
-    captioned = {file.name: (file, own) for file, own in captioned_files(str(source)).items()}
-    photos = {}
-    for name, original in zip(NAMES, test, strict=False):
-        file, photos[folder / name] = captioned[original]
-        shutil.copy(file.address, folder / name)
-    lines = (f"{p.name}#{n}\t{c}\n" for p in list(photos)[1:] for n, c in enumerate(photos[p]))
-    (folder / "captions.txt").write_text("".join(lines))
-    return photos
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +68,7 @@ def test_an_update_does_only_what_changed_and_never_mixes_models(built, photos, 
 
     assert len(found("a dog").hits) == 12
     assert update() == [24, 12, 0, 0]
-    (folder / NAMES[0]).unlink()
+    (folder / next(iter(photos)).name).unlink()
     (folder / "captions.txt").unlink()
     assert update() == [24, 0, 0, 0]
     (folder / "1.jpg").write_bytes(tiny.picture("red"))

@@ -1,7 +1,6 @@
 """An index of real photos, the API in this process, and one real server that tests share."""
 
 import asyncio
-import shutil
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -11,7 +10,6 @@ from fastapi.testclient import TestClient
 
 from raycap.models.bundle import STARTER, Bundle
 from raycap.pipelines import champion, registry
-from raycap.pipelines.data.prepare import captioned_files
 from raycap.pipelines.index.search import Searcher
 from raycap.pipelines.index.store import Index
 from raycap.pipelines.tracking import Run
@@ -23,23 +21,6 @@ from raycap.serve.keeper import Keeper
 from raycap.serve.rollout import Rollout
 from support.command import raycap, running
 from support.waiting import until
-
-NAMES = ['<img src=x onerror=alert(1)> it\'s "50%" & #1+é.jpg', *(f"{n}.jpg" for n in range(1, 12))]
-
-
-@pytest.fixture(scope="session")
-def photos(real_data, tmp_path_factory):
-    """Each with its captions. They are Flickr8k's test photos, which the starter has not seen."""
-    folder, source = tmp_path_factory.mktemp("photos"), real_data / "flickr"
-    test = next(source.rglob("*testImages.txt")).read_text().split()[::80]
-    captioned = {file.name: (file, own) for file, own in captioned_files(str(source)).items()}
-    photos = {}
-    for name, original in zip(NAMES, test, strict=False):
-        file, photos[folder / name] = captioned[original]
-        shutil.copy(file.address, folder / name)
-    lines = (f"{p.name}#{n}\t{c}\n" for p in list(photos)[1:] for n, c in enumerate(photos[p]))
-    (folder / "captions.txt").write_text("".join(lines))
-    return photos
 
 
 @pytest.fixture(scope="session")

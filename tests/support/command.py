@@ -31,6 +31,17 @@ def raycap_json(*arguments, **variables):
     return json.loads(raycap(*arguments, "--json", **variables).stdout)
 
 
+def addresses_of(processes):
+    """Where they listen, and whom they talk to."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for link in process.net_connections():
+                if link.raddr or link.status == psutil.CONN_LISTEN:
+                    found.add((link.raddr or link.laddr).ip.removeprefix("::ffff:"))
+    return found
+
+
 class Running:
     """A command in the background, and every process that it has started."""
 
@@ -58,14 +69,7 @@ class Running:
         ]
 
     def addresses(self):
-        """Where they listen, and whom they talk to."""
-        found = set()
-        for process in self.family():
-            with suppress(psutil.NoSuchProcess):
-                for link in process.net_connections():
-                    if link.raddr or link.status == psutil.CONN_LISTEN:
-                        found.add((link.raddr or link.laddr).ip.removeprefix("::ffff:"))
-        return found
+        return addresses_of(self.family())
 
     def press_ctrl_c(self):
         os.killpg(self.process.pid, signal.SIGINT)

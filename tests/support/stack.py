@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from support.command import addresses_of
 from support.waiting import until
 
 INFRA = Path(__file__).parents[2] / "infra"
@@ -32,14 +33,7 @@ class Stack:
         return found
 
     def addresses(self):
-        """Where its processes listen, and whom they talk to."""
-        found = set()
-        for process in self.family():
-            with suppress(psutil.NoSuchProcess):
-                for link in process.net_connections():
-                    if link.raddr or link.status == psutil.CONN_LISTEN:
-                        found.add((link.raddr or link.laddr).ip.removeprefix("::ffff:"))
-        return found
+        return addresses_of(self.family())
 
     def kill_second_node(self):
         (raylet,) = self.running("--node-name=worker")
