@@ -71,10 +71,11 @@ def _watch(scratch: str, method: Callable[[], Method]) -> dict[str, float]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         process = psutil.Process(fresh.submit(os.getpid).result())
         running = fresh.submit(_run, scratch, method)
-        while not wait([running], timeout=3).done:
+        while not running.done():
+            wait([running], timeout=3)
             driver = max(driver, process.memory_info().rss)
             everyone = max(everyone, _memory([process, *process.children(recursive=True)]))
-    seconds, counts = time.time() - began, running.result()
+        seconds, counts = time.time() - began, running.result()
     figures = {"seconds": seconds, "driver_gb": driver / 1e9, "all_processes_gb": everyone / 1e9}
     if len(counts) > 1:
         (first_time, first), (last_time, last) = counts[0], counts[-1]
