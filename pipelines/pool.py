@@ -81,7 +81,10 @@ def _results(
     whole: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}
     data: Any = ray.data.from_arrow(pa.table({"start": [0]}))
     data.context.target_max_block_size = 1  # so that each row is passed on at once, and alone
-    data.context.op_resource_reservation_enabled = False  # the feed bounds what is under way
+    # The feed bounds what is under way. Ray's own bound on a task's output would let the source
+    # give only 20 blocks a second, however large the cluster.
+    data.context.op_resource_reservation_enabled = False
+    data.context._max_num_blocks_in_streaming_gen_buffer = None
     data = data.map_batches(drain, fn_args=[desk], **whole, **beside_the_driver())
     gpus, seconds = cluster.gpus(), patience.allowed()
     if gpus and loader:  # a GPU outruns one core's decoding, so that stage scales by itself
