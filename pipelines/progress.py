@@ -22,7 +22,7 @@ class Meter:
     def __init__(self, bar: Progress, label: str, total: int | None) -> None:
         self.label, self.total, self.done, self.errors = label, total, 0, 0
         self._bar, self._task = bar, bar.add_task(label, total=total, status="")
-        self._said = time.monotonic()
+        self._said, self._first = time.monotonic(), 0.0
 
     def __call__(self, count: int, errors: int = 0) -> None:
         self.done += count
@@ -36,7 +36,9 @@ class Meter:
         parts = [f"{self.done:,} of {'?' if self.total is None else format(self.total, ',')}"]
         if self.errors:
             parts.append(f"{self.errors:,} failed")
-        if rate := self._bar.tasks[0].speed:
+        # Actors' first blocks finish together, which says nothing of the rate.
+        self._first = self._first or time.monotonic()
+        if rate := self._bar.tasks[0].speed if time.monotonic() - self._first > 3 else None:
             parts.append(f"{rate:,.1f} a second")
         if rate and self.total is not None:
             parts.append(f"{timedelta(seconds=round((self.total - self.done) / rate))} left")
