@@ -6,25 +6,17 @@ from typing import Any
 
 import pyarrow as pa
 import torch
-import torch.distributed as dist
-from torch import Tensor, nn
+from torch import nn
 
 from raycap.models.hardware import Hardware
 from raycap.pipelines.recipes import Stage
 from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.objectives import Objective
+from raycap.pipelines.training.sums import add_up
 
 _WARM_UP = 0.05  # of a stage's steps
 _MAX_GRADIENT_NORM = 1.0
 _RECENCY = 9  # the average spans about the last ninth of the steps so far
-
-
-def _add_up(*tensors: Tensor) -> None:
-    """Over the workers. DistributedDataParallel would overlap this with the backward pass, but a
-    recurrent network's gradients are only complete at its end."""
-    if dist.is_initialized() and dist.get_world_size() > 1:
-        for pending in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:
-            pending.wait()
 
 
 class Learner:
@@ -63,7 +55,7 @@ class Learner:
         tally.loss.backward()
         totals = torch.stack(tally).detach()
         gradients = [w.grad for w in self.network.learning().values() if w.grad is not None]
-        _add_up(totals, *gradients)  # the step's one wait for the others
+        add_up([totals, *gradients])  # the step's one wait for the others
         _, tokens, measure, measured = totals
         # A mean of workers' own means would overweight whichever has the shortest captions.
         torch._foreach_div_(gradients, tokens)

@@ -13,11 +13,14 @@ import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
 
+from raycap.pipelines.training.sums import share_memory_in
+
 
 def _join(backend: str, folder: str, rank: int, workers: int, timeout_s: int) -> None:
     store = dist.FileStore(f"{folder}/store", workers)
     timeout = timedelta(seconds=timeout_s)
     dist.init_process_group(backend, store=store, rank=rank, world_size=workers, timeout=timeout)
+    share_memory_in(folder)
 
 
 class _FileBackend(Backend):

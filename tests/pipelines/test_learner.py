@@ -24,12 +24,12 @@ from support import tiny, training
 SMALL = ["decoder.hidden=16", "decoder.embedding=16", "min_word_count=1"]
 
 
-def test_two_workers_gradients_equal_one_workers(tmp_path):
-    torch.multiprocessing.spawn(training.save_gradients, (2, tmp_path), nprocs=2)
+def test_three_workers_gradients_equal_one_workers(tmp_path):
+    torch.multiprocessing.spawn(training.save_gradients, (3, tmp_path), nprocs=3)
     assert not dist.is_initialized()
     alone = training.gradients(slice(None))
-    for rank in range(2):
-        torch.testing.assert_close(torch.load(tmp_path / str(rank)), alone)
+    for rank in range(3):
+        torch.testing.assert_close(torch.load(tmp_path / str(rank)), [alone] * 3)
 
 
 def test_a_restored_learner_takes_the_same_steps():

@@ -13,9 +13,10 @@ from raycap.pipelines.recipes import Stage
 from raycap.pipelines.training.learner import Learner
 from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.objectives import Likelihood
+from raycap.pipelines.training.sums import share_memory_in
 from support import tiny
 
-# The first worker's are short and few, and the second's long and many.
+# The first workers' are short and few, and the last one's long and many.
 CAPTIONS = [
     ["dog"],
     ["a cat"],
@@ -42,7 +43,10 @@ def save_gradients(rank, workers, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if psutil.MACOS else "lo"
     store = dist.FileStore(str(folder / "store"), workers)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=workers)
-    torch.save(gradients(slice(2 * rank, 2 * rank + 2)), folder / str(rank))
+    rows = slice(4 * rank // workers, 4 * (rank + 1) // workers)
+    by_gloo = gradients(rows)
+    share_memory_in(str(folder))
+    torch.save([by_gloo, gradients(rows), gradients(rows)], folder / str(rank))
     store.set(f"saved {rank}", "")
     store.wait([f"saved {other}" for other in range(workers)])
     # Gloo's threads can abort a process while Python shuts down. Ray's workers never do that.
