@@ -36,9 +36,14 @@ class Nodes:
         self.workers.append(self.ray.add_node(num_cpus=1, wait=wait, **own, **resources))
 
     def kill_oldest(self):
-        node = self.workers.pop(0)
-        raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-        kill([raylet, *raylet.children(recursive=True)])
+        kill_node(self.workers.pop(0))
+
+
+def kill_node(node):
+    for _, process in node.live_processes():
+        with suppress(psutil.NoSuchProcess):
+            daemon = psutil.Process(process.pid)
+            kill([daemon, *daemon.children(recursive=True)])
 
 
 def is_alive(pid):
@@ -49,19 +54,15 @@ def is_alive(pid):
 @pytest.fixture(scope="module")
 def nodes(s3_server):
     quick = {"RAY_health_check_period_ms": "1000", "RAY_health_check_initial_delay_ms": "0"}
-    others = set(psutil.Process().children())
     with (
         cluster.confined() as folder,
         patch.dict(os.environ, s3_server | quick, HOME=folder, RAY_TMPDIR=folder),
     ):
-        try:
-            nodes = Nodes()
-            os.environ["RAY_ADDRESS"] = nodes.ray.address
-            yield nodes
-        finally:
-            for daemon in set(psutil.Process().children()) - others:
-                with suppress(psutil.NoSuchProcess):
-                    kill([*daemon.children(recursive=True), daemon])
+        nodes = Nodes()
+        os.environ["RAY_ADDRESS"] = nodes.ray.address
+        yield nodes
+        for node in nodes.ray.list_all_nodes():
+            kill_node(node)
 
 
 class Scene:
