@@ -13,12 +13,11 @@ import secrets
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -31,17 +30,11 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from ray.cluster_utils import Cluster
 
 from raycap.pipelines import cluster
+from raycap.pipelines.ports import HOST, free_ports
 
-HOST = "127.0.0.1"
 BUCKET = "raycap"
 _START_S = 300
 _CLIENT_VARIABLES = "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
 
 
 def start(command: list[str], log: Path, probe: Callable[[], object]) -> Callable[[], None]:
@@ -61,15 +54,19 @@ def start(command: list[str], log: Path, probe: Callable[[], object]) -> Callabl
     return wait
 
 
-def start_s3(folder: Path, port: int, other_ports: list[int]) -> Callable[[], None]:
+def weed_command(folder: Path, port: int, other_ports: list[int]) -> list[str]:
+    """SeaweedFS with S3 on `port`. Its parts talk to each other on seven more."""
     others = ["s3.port.grpc"]
     others += [f"{part}.port{k}" for part in ("master", "volume", "filer") for k in ("", ".grpc")]
-    command = [
+    return [
         *("weed", "server", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}"),
         *("-s3", f"-s3.port={port}", "-s3.port.iceberg=0", "-master.telemetry=false"),
         *("-master.volumeSizeLimitMB=1024", "-volume.max=1000"),
         *(f"-{name}={number}" for name, number in zip(others, other_ports, strict=True)),
     ]
+
+
+def start_s3(folder: Path, port: int, other_ports: list[int]) -> Callable[[], None]:
     client = boto3.client("s3", config=Config(retries={"max_attempts": 0}, proxies={}))
 
     def probe() -> None:
@@ -78,7 +75,7 @@ def start_s3(folder: Path, port: int, other_ports: list[int]) -> Callable[[], No
         client.put_object(Bucket=BUCKET, Key=".ready", Body=b"yes")
 
     folder.mkdir(exist_ok=True)
-    return start(command, folder.with_suffix(".log"), probe)
+    return start(weed_command(folder, port, other_ports), folder.with_suffix(".log"), probe)
 
 
 def start_mlflow(folder: Path, port: int) -> Callable[[], None]:

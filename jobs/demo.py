@@ -8,10 +8,10 @@ from raycap.jobs.scenes import write_scenes
 from raycap.models.decoder import DecoderConfig
 from raycap.pipelines import cluster, settings
 from raycap.pipelines.index.store import Index
+from raycap.pipelines.ports import free_ports
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.run import run
 from raycap.serve.access import client_headers
-from raycap.serve.deployment import free_port
 from raycap.serve.following import Source
 from raycap.serve.server import serving
 
@@ -34,7 +34,7 @@ def demo() -> Iterator[str]:
     with cluster.connect():
         result = run([folder], [RECIPE], MODEL_NAME)
         model = result["models"][RECIPE.name]
-        server = serving(Source(model), Index.named(MODEL_NAME), free_port())
+        server = serving(Source(model), Index.named(MODEL_NAME), *free_ports(1))
         with server as (url, _), httpx.Client(headers=client_headers(), trust_env=False) as http:
             yield f"\nScenes of kinds that the model never saw, sent to {url}/v1/caption:\n"
             for path in list(unseen)[:_REQUESTS]:

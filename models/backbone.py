@@ -5,13 +5,19 @@ import shutil
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import torch
 from safetensors.torch import load, load_file, save
 from torch import nn
 
-from raycap.models.encoders import ENCODERS, random_cnn
+from raycap.models.encoders import ENCODERS, Encoder, random_cnn
+from raycap.models.hardware import Hardware
 from raycap.models.images import PREPROCESSING
+from raycap.models.int8 import Statistics
+
+_CALIBRATIONS = Path(__file__).parent / "calibrations"
+_encoders: WeakValueDictionary[object, Encoder] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,21 @@ class Backbone:
             cnn = random_cnn(self.name)
         cnn.load_state_dict(weights, assign=True)
         return cnn
+
+    @property
+    def calibration_file(self) -> Path:
+        return _CALIBRATIONS / f"{self.identity['sha256'][:16]}.safetensors"
+
+    def calibration(self) -> Statistics | None:
+        """What int8 needs to know of these very weights. Without it, they run in floats."""
+        return load_file(self.calibration_file) if self.calibration_file.exists() else None
+
+    def encoder(self, hardware: Hardware) -> Encoder:
+        """Models with the same CNN share it: a served one, its successor, and their index's."""
+        key = *self.identity.values(), hardware
+        if (encoder := _encoders.get(key)) is None:
+            encoder = _encoders[key] = Encoder(self.name, self.load(), hardware, self.calibration())
+        return encoder
 
     def save(self, path: Path) -> None:
         if self.trained:

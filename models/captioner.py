@@ -1,29 +1,29 @@
 """The one inference object, behind the command line, the server and the MLflow model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import inf
 from pathlib import Path
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raycap.models.backbone import Backbone
 from raycap.models.bundle import STARTER, Bundle
 from raycap.models.decoding import Decoding
 from raycap.models.encoders import Encoder, Features
 from raycap.models.errors import ImageError
 from raycap.models.gaze import gaze
 from raycap.models.hardware import Hardware
-from raycap.models.images import Pixels, try_decode
+from raycap.models.images import Pixels
+from raycap.models.nvjpeg import decode_all
+from raycap.models.replay import ReplayedSearch
 from raycap.models.search import search
 
 BATCH = 128  # images searched together
-_encoders: WeakValueDictionary[object, Encoder] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,16 @@ class FeatureCaptioner:
     def __init__(self, bundle: Bundle, hardware: Hardware) -> None:
         self.bundle, self.hardware = bundle, hardware
         self.decoder = deepcopy(bundle.decoder).to(hardware.device, hardware.dtype).eval()
+        self._replayed = ReplayedSearch(self.decoder, bundle.decoding)
 
     @torch.inference_mode()
     def __call__(self, features: Features, decoding: Decoding | None = None) -> list[Caption]:
         decoding = decoding or self.bundle.decoding
         features = features.to(self.hardware.device, self.hardware.dtype)
-        found = search(self.decoder, features, decoding)
+        if features.grid.is_cuda and decoding == self.bundle.decoding and not decoding.temperature:
+            found = self._replayed(features)
+        else:
+            found = search(self.decoder, features, decoding)
         each = zip(found.tokens.tolist(), found.scores.tolist(), strict=True)
         return [self._caption(sentences, scores, decoding.top) for sentences, scores in each]
 
@@ -69,14 +73,6 @@ class FeatureCaptioner:
         return replace(best, alternatives=tuple(others))
 
 
-def load_encoder(backbone: Backbone, hardware: Hardware) -> Encoder:
-    """Models with the same CNN share it: a served one, its successor, and their index's."""
-    key = *backbone.identity.values(), hardware
-    if (encoder := _encoders.get(key)) is None:
-        encoder = _encoders[key] = Encoder(backbone.name, backbone.load(), hardware)
-    return encoder
-
-
 class Captioner:
     def __init__(
         self, bundle: Bundle, encoder: Encoder, caption_features: FeatureCaptioner | None = None
@@ -89,22 +85,22 @@ class Captioner:
     def load(cls, model: Bundle | Path | str = STARTER, hardware: Hardware | None = None) -> Self:
         """From a bundle or its folder, on the best hardware at hand."""
         bundle = model if isinstance(model, Bundle) else Bundle.load(Path(model))
-        return cls(bundle, load_encoder(bundle.backbone, hardware or Hardware.detect()))
+        return cls(bundle, bundle.backbone.encoder(hardware or Hardware.detect()))
 
-    def caption(self, files: Sequence[bytes]) -> list[Caption | ImageError]:
+    def caption(self, files: Iterable[bytes]) -> list[Caption | ImageError]:
         """For each file's content, its caption or the reason that it has none."""
-        batches = (files[start : start + BATCH] for start in range(0, len(files), BATCH))
-        return [r for batch in batches for r in self.caption_decoded(list(map(try_decode, batch)))]
+        results: list[Caption | ImageError] = []
+        files = iter(files)
+        while batch := list(islice(files, BATCH)):
+            images = decode_all(batch, self.encoder.hardware.device)
+            good = [image for image in images if isinstance(image, Tensor)]
+            captions = iter(self.caption_features(self.features(torch.stack(good))) if good else ())
+            results += [next(captions) if isinstance(i, Tensor) else i for i in images]
+        return results
 
-    def caption_decoded(self, images: Sequence[Pixels | ImageError]) -> list[Caption | ImageError]:
-        captions = iter(self.caption_pixels([i for i in images if not isinstance(i, ImageError)]))
-        return [image if isinstance(image, ImageError) else next(captions) for image in images]
-
-    def caption_pixels(self, images: Sequence[Pixels]) -> list[Caption]:
-        return self.caption_features(self.features(images)) if images else []
-
-    def features(self, images: Sequence[Pixels]) -> Features:
-        return self.basis.reduce(self.encoder(torch.from_numpy(np.stack(images))))
+    def features(self, images: Tensor | Sequence[Pixels]) -> Features:
+        pixels = images if isinstance(images, Tensor) else torch.from_numpy(np.stack(images))
+        return self.basis.reduce(self.encoder(pixels))
 
 
 def as_row(result: Caption | ImageError, alternatives: bool = False) -> dict[str, Any]:

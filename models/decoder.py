@@ -73,6 +73,8 @@ class Decoder(nn.Module, ABC):
 
     def read(self, tokens: Tensor) -> Tensor:
         """Each token's input to the gates. Most of a batch's words repeat, so do each once."""
+        if not tokens.is_cpu:  # where finding the repeats would make the host wait
+            return self.stack.project(self.embed(tokens))
         distinct, inverse = tokens.unique(return_inverse=True)
         return F.embedding(inverse, self.stack.project(self.embed(distinct)))
 

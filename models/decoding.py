@@ -51,7 +51,8 @@ class Decoding:
             begun_again = (runs[..., :-1] == words[:, None, length - n + 1 :]).all(2)
             log_p.scatter_(1, torch.where(begun_again, runs[..., -1], PAD), _LAST_RESORT)
         log_p[:, END].clamp_(min=_LAST_RESORT)
-        log_p[:, UNWRITTEN] = -inf
+        for token in UNWRITTEN:  # as a list, they would be copied to a GPU at every step
+            log_p[:, token] = -inf
         if length < self.min_words:
             log_p[:, END] = -inf
         if length == self.max_words:

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raycap.models.fusion import optimise
+from raycap.models import fusion, int8
 from raycap.models.hardware import Hardware
 from raycap.models.hub import HubFile
+from raycap.models.images import SIDE
+from raycap.models.transfer import overlapped
 
 REGIONS = 7 * 7
 
@@ -97,28 +100,57 @@ def random_cnn(name: str) -> nn.Module:
 def normalise(cnn: Any, pixels: Tensor) -> Tensor:
     """[images, SIDE, SIDE, 3] of uint8 → [images, 3, SIDE, SIDE], still channels-last in memory."""
     x = pixels.float()
-    mean, std = (255 * x.new_tensor(cnn.pretrained_cfg[key]) for key in ("mean", "std"))
-    # Row by row, because broadcasting over three channels at a time can't be vectorised.
-    x.flatten(2).sub_(mean.repeat(x.shape[2])).div_(std.repeat(x.shape[2]))
+    mean, std = (_row_of(cnn.pretrained_cfg[key], x.device) for key in ("mean", "std"))
+    x.flatten(2).sub_(mean).div_(std)
     return x.permute(0, 3, 1, 2)
+
+
+@cache
+def _row_of(colour: tuple[float, ...], device: torch.device) -> Tensor:
+    """Broadcasting over three channels at a time can't be vectorised."""
+    return (255 * torch.tensor(colour, device=device)).repeat(SIDE)
 
 
 def pool(name: str, cnn: nn.Module, maps: Tensor) -> Features:
     return Features(maps.flatten(2).mT, ENCODERS[name].pool(cnn, maps))
 
 
+def _rewritten(
+    cnn: nn.Module, hardware: Hardware, calibration: int8.Statistics | None
+) -> nn.Module:
+    maps = fusion.traced(cnn)
+    if hardware.device.type == "cpu":
+        if hardware.dtype == torch.float32 and not calibration:
+            fusion.use_winograd(maps)
+        if torch.backends.mkldnn.is_available():
+            fusion.fuse(maps)
+    if calibration:
+        int8.quantise(maps, calibration)
+    # Rounding the pixels and the first filters to bf16 costs CLIP as much as all the rest.
+    fusion.narrow(maps, hardware.dtype, exact_layers=1 if calibration else 0)
+    cnn.to(hardware.device, hardware.dtype)
+    return maps.to(hardware.device)
+
+
 class Encoder:
     """Pixels to features. It takes over `cnn`, and rewrites it for `hardware`."""
 
-    def __init__(self, name: str, cnn: nn.Module, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        name: str,
+        cnn: nn.Module,
+        hardware: Hardware,
+        calibration: int8.Statistics | None = None,
+    ) -> None:
         self.name, self.cnn, self.hardware = name, cnn.requires_grad_(False), hardware
-        self.feature_maps = optimise(cnn, hardware)
+        self.feature_maps = _rewritten(cnn, hardware, calibration if hardware.int8 else None)
         # A GPU wants large batches. A CPU is fastest when the activations stay in its cache.
         on_gpu = hardware.device.type == "cuda"
         self.batch_size = 128 if on_gpu else min(2 * torch.get_num_threads(), 8)
 
     @torch.inference_mode()
     def __call__(self, pixels: Tensor) -> Features:
-        batches = pixels.to(self.hardware.device).split(self.batch_size)
-        inputs = (normalise(self.cnn, batch).to(self.hardware.dtype) for batch in batches)
-        return pool(self.name, self.cnn, torch.cat(list(map(self.feature_maps, inputs))))
+        device, dtype = self.hardware.device, self.hardware.dtype
+        batches = overlapped(pixels.split(self.batch_size), device)
+        maps = [self.feature_maps(normalise(self.cnn, batch)).to(dtype) for batch in batches]
+        return pool(self.name, self.cnn, torch.cat(maps))

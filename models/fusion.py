@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from raycap.models.hardware import Hardware
 from raycap.models.winograd import WinogradConv
 
 _ONEDNN = torch.ops.mkldnn
@@ -31,11 +30,15 @@ class FeatureMaps(nn.Module):
         return maps
 
 
-class _FusedConv(nn.Module):
+class FusedConv(nn.Module):
+    """relu(conv(x) + shortcut), where the ReLU and the shortcut are optional."""
+
     def __init__(self, conv: nn.Conv2d, relu: bool) -> None:
         super().__init__()
         self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
-        self.weight, self.bias, self.relu = conv.weight, conv.bias, relu
+        assert conv.bias is not None
+        self.weight, self.bias = nn.Buffer(conv.weight.detach()), nn.Buffer(conv.bias.detach())
+        self.relu = relu
         self.packed: dict[torch.Size, Tensor] = {}  # the best layout depends on the batch's size
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
@@ -53,22 +56,44 @@ class _FusedConv(nn.Module):
         return y
 
 
-def optimise(cnn: nn.Module, hardware: Hardware) -> nn.Module:
-    """`FeatureMaps` of `cnn`, which it takes over."""
+def traced(cnn: nn.Module) -> fx.GraphModule:
+    """`FeatureMaps` of `cnn`, which it takes over, with the batch norms folded away."""
     _fold_batch_norms(cnn)
-    maps = fx.symbolic_trace(FeatureMaps(cnn.to(hardware.device, hardware.dtype)))
-    maps.to(memory_format=torch.channels_last)
-    for node in _calls(maps, nn.Identity):
+    maps = fx.symbolic_trace(FeatureMaps(cnn)).to(memory_format=torch.channels_last)
+    for node in calls(maps, nn.Identity):
         _absorb(node.all_input_nodes[0], node)
-    if hardware.device.type == "cpu":
-        for node in _calls(maps, nn.Conv2d):
-            conv: Any = maps.get_submodule(str(node.target))
-            if hardware.dtype == torch.float32 and WinogradConv.suits(conv):
-                maps.set_submodule(str(node.target), WinogradConv(conv))
-            elif torch.backends.mkldnn.is_available():
-                maps.set_submodule(str(node.target), _FusedConv(conv, _fuse(maps, node)))
     maps.recompile()
     return maps
+
+
+def use_winograd(maps: fx.GraphModule) -> None:
+    for node, conv in calls(maps, nn.Conv2d).items():
+        if WinogradConv.suits(conv):
+            maps.set_submodule(str(node.target), WinogradConv(conv))
+
+
+def fuse(maps: fx.GraphModule) -> None:
+    for node, conv in calls(maps, nn.Conv2d).items():
+        maps.set_submodule(str(node.target), FusedConv(conv, _take_followers(maps, node)))
+    maps.recompile()
+
+
+def narrow(maps: fx.GraphModule, dtype: torch.dtype, exact_layers: int) -> None:
+    """Compute in `dtype`, after so many layers in fp32."""
+    last = list(maps.graph.nodes)[exact_layers]
+    with maps.graph.inserting_after(last):
+        cast = maps.graph.call_method("to", (last, dtype))
+    last.replace_all_uses_with(cast, lambda user: user is not cast)
+    for layer in list(calls(maps).values())[exact_layers:]:
+        layer.to(dtype)
+    maps.recompile()
+
+
+def calls(maps: fx.GraphModule, kind: type[nn.Module] = nn.Module) -> dict[fx.Node, Any]:
+    """The nodes that call such a module, in order, each with its module."""
+    nodes = maps.graph.find_nodes(op="call_module")
+    modules = {node: maps.get_submodule(node.target) for node in nodes}
+    return {node: module for node, module in modules.items() if isinstance(module, kind)}
 
 
 def _fold_batch_norms(cnn: nn.Module) -> None:
@@ -80,17 +105,12 @@ def _fold_batch_norms(cnn: nn.Module) -> None:
                 setattr(parent, second, getattr(norm, "act", nn.Identity()))
 
 
-def _calls(maps: fx.GraphModule, kind: type[nn.Module]) -> list[fx.Node]:
-    calls = maps.graph.find_nodes(op="call_module")
-    return [node for node in calls if isinstance(maps.get_submodule(node.target), kind)]
-
-
 def _absorb(node: fx.Node, user: fx.Node) -> None:
     user.replace_all_uses_with(node)
     node.graph.erase_node(user)
 
 
-def _fuse(maps: fx.GraphModule, conv: fx.Node) -> bool:
+def _take_followers(maps: fx.GraphModule, conv: fx.Node) -> bool:
     """Take the addition and the ReLU after `conv` out of the graph. True if there was a ReLU."""
     user, *others = conv.users
     if not others and user.target is operator.add and user.args[0] is conv:
@@ -98,6 +118,7 @@ def _fuse(maps: fx.GraphModule, conv: fx.Node) -> bool:
         conv.args = (*conv.args, user.args[1])
         _absorb(conv, user)
         user, *others = conv.users
-    if relu := not others and user in _calls(maps, nn.ReLU):
+    relu = not others and user.op == "call_module"
+    if relu := relu and isinstance(maps.get_submodule(str(user.target)), nn.ReLU):
         _absorb(conv, user)
     return relu

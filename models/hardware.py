@@ -10,6 +10,7 @@ import torch
 class Hardware:
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False  # for a CNN that has been calibrated
 
     @classmethod
     def detect(cls) -> Self:
@@ -18,8 +19,8 @@ class Hardware:
             device = torch.device("cuda", torch.cuda.current_device())
             return cls(device, torch.bfloat16 if native else torch.float16)
         # Any CPU accepts bf16, but one that emulates it is slower than in fp32.
-        native = torch.cpu._is_avx512_bf16_supported()
-        return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+        dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        return cls(torch.device("cpu"), dtype, int8=torch.cpu._is_vnni_supported())
 
     def autocast(self) -> torch.autocast:
         """Mixed precision for training. fp16 would need loss scaling, so it trains in fp32."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raycap.models.bundle import Bundle
-from raycap.models.captioner import Captioner, FeatureCaptioner, load_encoder
+from raycap.models.captioner import Captioner, FeatureCaptioner
 from raycap.models.encoders import Features
 from raycap.models.errors import QueryError
 from raycap.models.hardware import Hardware
@@ -45,7 +45,7 @@ class Matcher:
 
     @cached_property
     def captioner(self) -> Captioner:
-        encoder = load_encoder(self.bundle.backbone, self.hardware)
+        encoder = self.bundle.backbone.encoder(self.hardware)
         return Captioner(self.bundle, encoder, self.caption_features)
 
     @property

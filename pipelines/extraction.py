@@ -6,7 +6,6 @@ from functools import partial
 import pyarrow as pa
 
 from raycap.models.backbone import Backbone
-from raycap.models.encoders import Encoder
 from raycap.models.hardware import Hardware
 from raycap.pipelines import containers
 from raycap.pipelines.bases import SAMPLE
@@ -21,7 +20,7 @@ FindStore = Callable[[], FeatureStore | None]
 
 class Extractor:
     def __init__(self, backbone: Backbone, find_store: FindStore) -> None:
-        self.encoder = Encoder(backbone.name, backbone.load(), Hardware.detect())
+        self.encoder = backbone.encoder(Hardware.detect())
         self.find_store = find_store
         self.store: FeatureStore | None = None
 

@@ -10,6 +10,7 @@ from ray import serve
 from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster, settings
 from raycap.pipelines.index.store import Index
+from raycap.pipelines.ports import HOST
 from raycap.serve import listeners
 from raycap.serve.access import Access
 from raycap.serve.following import Source
@@ -17,7 +18,6 @@ from raycap.serve.keeper import Keeper
 from raycap.serve.refusals import RETRY_SECONDS
 from raycap.serve.replica import CaptionService
 
-HOST = "127.0.0.1"
 KEEPER = "Keeper"
 _GPU_SHARE = 0.25  # a replica decodes images on one core, so it can't keep a whole GPU busy
 _MOST_THREADS = 4
@@ -105,8 +105,3 @@ def check_port(port: int, host: str = HOST) -> None:
         raise RaycapError(
             f"Can't serve on port {port} of {host} ({error}). Choose another --port or --host."
         ) from None
-
-
-def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])

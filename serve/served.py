@@ -26,10 +26,10 @@ class Described(NamedTuple):
 class Served:
     def __init__(self, release: Release) -> None:
         self.version, self.matcher = release.version, Matcher(pickle.loads(release.bundle))
-        captioner = self.matcher.captioner
+        cnn, decoding = self.matcher.captioner.encoder, self.matcher.bundle.decoding
         # On a CPU, the CNN packs its weights anew for each size of batch.
-        for size in range(1, min(captioner.encoder.batch_size, BATCH) + 1):
-            if not isfinite(captioner.caption_pixels([BLANK] * size)[0].score):
+        for size in range(1, min(cnn.batch_size, BATCH) + 1):
+            if not isfinite(self.describe([BLANK] * size, decoding, False)[0].caption.score):
                 raise RaycapError("Its weights give no caption.")
 
     def describe(

@@ -23,9 +23,10 @@ from raycap.models import text
 from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster, reach
 from raycap.pipelines.index.store import Index
+from raycap.pipelines.ports import HOST
 from raycap.serve import listeners, proxy
 from raycap.serve.access import Access
-from raycap.serve.deployment import HOST, KEEPER, bind, check_port
+from raycap.serve.deployment import KEEPER, bind, check_port
 from raycap.serve.following import Source
 from raycap.serve.keeper import CHECK_IN_SECONDS, Release, State
 

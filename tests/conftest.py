@@ -6,8 +6,6 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from support.s3 import Seaweed
-
 ODD_NAME = '<img src=x onerror=alert(1)> it\'s "50%" & #1+é OR 1=1 --.jpg'
 
 settings.register_profile(
@@ -95,8 +93,10 @@ def chromium():
 @pytest.fixture(scope="session")
 def seaweed(tmp_path_factory):
     """A real S3 server with an empty bucket, `photos`."""
-    weed = _require(shutil.which("weed"), "SeaweedFS's `weed` is not installed")
-    server = Seaweed(weed, tmp_path_factory.mktemp("s3"), "photos")
+    from support.s3 import Seaweed  # takes seconds to import
+
+    _require(shutil.which("weed"), "SeaweedFS's `weed` is not installed")
+    server = Seaweed(tmp_path_factory.mktemp("s3"), "photos")
     try:
         server.start()
         yield server

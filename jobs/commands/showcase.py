@@ -1,13 +1,11 @@
 """What raycap can do, and how fast."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from raycap.jobs import terminal
-from raycap.jobs.commands.options import Json
+from raycap.jobs.commands.options import RECIPE, Epochs, Json
 from raycap.models.errors import RaycapError
 
 
@@ -21,51 +19,83 @@ def demo() -> None:
 
 def bench(
     what: Annotated[
-        Literal["caption", "listing", "features", "prepare", "search", "serve"],
+        Literal["caption", "train", "features", "serve", "search", "prepare", "listing"],
         Argument(help="What to time."),
-    ],
+    ] = "caption",
     source: Annotated[
-        str | None, Argument(help="A folder of photos, or for search an index.")
+        str | None,
+        Argument(help="A folder of photos. For train a data set, and for search an index."),
+    ] = None,
+    count: Annotated[int | None, Option(min=64, help="How many images or vectors.")] = None,
+    megapixels: Annotated[
+        float | None, Option(min=1, max=100, help="Enlarge the photos to this size.")
+    ] = None,
+    interface: Annotated[
+        list[str] | None,
+        Option(help="Only command, job, bare, s3, python, pyfunc or http. Repeatable."),
+    ] = None,
+    bucket: Annotated[
+        str | None, Option(metavar="s3://…", help="Also time S3, in a new folder here.")
     ] = None,
     encoder: Annotated[str, Option(help="For features.")] = "clip-resnet50",
-    count: Annotated[int | None, Option(min=64, help="How many images or vectors.")] = None,
+    recipe: Annotated[str | None, Option(help=f"For train. {RECIPE}")] = None,
+    epochs: Epochs = None,
     as_json: Json = False,
 ) -> None:
-    """Time a part of raycap on this machine."""
-    if source is None and what not in ("listing", "prepare"):
-        raise RaycapError(f"Name the {'index' if what == 'search' else 'folder of photos'} to use.")
-    result = _bench(what, source or "", encoder, count)
+    """Time raycap on this machine, beside plain PyTorch."""
+    if source is None and what in ("train", "search"):
+        raise RaycapError(f"Name the {'index' if what == 'search' else 'data set'} to use.")
+    from raycap.jobs.bench.photos import originals
+    from raycap.models.hardware import Hardware
+    from raycap.models.timing import describe
+
+    match what:
+        case "caption":
+            from raycap.jobs.bench.caption import bench_caption
+
+            files = originals(source, megapixels)
+            result = bench_caption(files, count or 10_000, interface or (), bucket)
+        case "train":
+            from raycap.jobs.bench.training import bench_training
+            from raycap.pipelines.recipes import load_recipe
+
+            settings = [f"epochs={epochs}"] if epochs else []
+            result = bench_training(str(source), load_recipe(recipe, settings))
+        case "features":
+            from raycap.jobs.bench.features import bench_features
+
+            result = bench_features(originals(source, megapixels), encoder, count or 4096)
+        case "serve":
+            from raycap.jobs.bench.serve import bench_serve
+
+            result = bench_serve(originals(source, megapixels))
+        case "search":
+            from raycap.jobs.bench.search import bench_search
+            from raycap.pipelines.index.store import Index
+
+            result = bench_search(Index.named(str(source)), count or 10**6)
+        case "prepare":
+            from raycap.jobs.bench.prepare import COCO_IMAGES, bench_prepare
+
+            result = bench_prepare(count or COCO_IMAGES)
+        case "listing":
+            from raycap.jobs.bench.listing import bench_listing
+
+            result = bench_listing(count or 10**6)
+    result = {"hardware": describe(Hardware.detect())} | result
     if as_json:
         terminal.show_json(result)
     else:
-        cells = ((k, f"{v:,.2f}" if isinstance(v, float) else v) for k, v in result.items())
-        terminal.show_table(["", ""], cells)
+        _show_figures(result)
 
 
-def _bench(what: str, source: str, encoder: str, count: int | None) -> Mapping[str, object]:
-    match what:
-        case "caption":
-            from raycap.jobs.bench_offline import bench_caption
+def _show_figures(result: dict[str, Any]) -> None:
+    def cell(value: object) -> object:
+        return f"{value:,.{2 if value >= 1 else 3}f}" if isinstance(value, float) else value
 
-            return bench_caption(Path(source), count or 5000)
-        case "listing":
-            from raycap.jobs.bench_offline import bench_listing
-
-            return bench_listing(count or 10**6)
-        case "features":
-            from raycap.jobs.bench import bench_features
-
-            return bench_features(Path(source), encoder, count or 4096)
-        case "prepare":
-            from raycap.jobs.bench_prepare import bench_prepare
-
-            return bench_prepare(count or 123_000)
-        case "serve":
-            from raycap.jobs.bench_serve import bench_serve
-
-            return bench_serve(Path(source))
-        case _:
-            from raycap.jobs.bench_search import bench_search
-            from raycap.pipelines.index.store import Index
-
-            return bench_search(Index.named(source), count or 10**6)
+    rows = result.pop("rows", None)
+    first, *others = ([name, cell(value)] for name, value in result.items())
+    terminal.show_table(list(map(str, first)), others)
+    if rows:
+        terminal.show("")
+        terminal.show_table(list(rows[0]), (map(cell, row.values()) for row in rows))

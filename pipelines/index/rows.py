@@ -49,7 +49,7 @@ class _Describer:
 
     def __call__(self, block: pa.Table) -> pa.Table:
         if "pixels" in block.column_names:
-            features = self.matcher.captioner.features(list(pixels_of(block).numpy()))
+            features = self.matcher.captioner.features(pixels_of(block))
         else:
             features = features_of(block)
         return pa.table(

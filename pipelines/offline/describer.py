@@ -23,7 +23,7 @@ class Describer:
         if self.seed is not None:  # by the block, as any actor may get it
             torch.manual_seed(int(fingerprint(self.seed, images["digest"].to_pylist()), 16))
         bundle = self.captioner.bundle
-        features = self.captioner.features(list(pixels_of(images).numpy()))
+        features = self.captioner.features(pixels_of(images))
         rows = _table(self.captioner.caption_features(features), bundle.decoding.top > 1)
         if not self.embedding:
             return rows

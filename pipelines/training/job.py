@@ -8,7 +8,8 @@ from math import ceil
 from raycap.models.bundle import Bundle
 from raycap.pipelines import storage
 from raycap.pipelines.loading import Piece
-from raycap.pipelines.recipes import Recipe
+from raycap.pipelines.recipes import Recipe, Stage
+from raycap.pipelines.training.objectives import Likelihood, Objective, SelfCritical
 
 _FEWEST_STEPS = 25  # in an epoch, where the data allows
 
@@ -56,6 +57,11 @@ class Job:
         images = len(self.captions)
         size = min(self.recipe.batch_size, max(images // _FEWEST_STEPS, 2))
         return min(ceil(images / size), images // workers)
+
+    def objective(self, stage: Stage) -> Objective:
+        if stage.name == "likelihood":
+            return Likelihood(self.start, self.recipe.label_smoothing)
+        return SelfCritical(self.start, self.captions)
 
     @property
     def checkpoints(self) -> str:

@@ -63,7 +63,7 @@ class SelfCritical:
     def _split(self, captions: Sequence[str]) -> list[list[str]]:
         return list(map(self.bundle.vocabulary.split, captions))
 
-    def _rewards(self, samples: list[list[int]], references: Sequence[str]) -> list[float]:
+    def rewards(self, samples: list[list[int]], references: Sequence[str]) -> list[float]:
         sentences = list(map(self.bundle.vocabulary.spell, samples))
         truth, run = self._split(references), self.bundle.decoding.no_repeat
         scores = self.cider(sentences, truth), bleu_rewards(sentences, truth)
@@ -78,7 +78,7 @@ class SelfCritical:
         decoder, features = self.bundle.decoder.eval(), Features(*map(self.dropout, features))
         tokens = search(decoder, features, self.sampling).tokens
         losses = caption_losses(decoder, features, tokens, temperature=self.sampling.temperature)
-        rewards = losses.new_tensor(list(map(self._rewards, tokens.tolist(), captions)))
+        rewards = losses.new_tensor(list(map(self.rewards, tokens.tolist(), captions)))
         loss = ((rewards - rewards.mean(1, keepdim=True)) * losses).sum()
         measured = rewards.new_tensor(rewards.numel())
         return Tally(loss, (tokens != PAD).sum(), 100 * rewards.sum(), measured)

@@ -112,7 +112,7 @@ def _run(
             yield
         best = kept_epoch(history)
         run.log_metrics({"best_epoch": best.number, "best_val_cider": best.metrics["val_cider"]})
-        bundle = replace(_best_bundle(job), curves=[epoch.metrics for epoch in history])
+        bundle = replace(best_bundle(job), curves=[epoch.metrics for epoch in history])
         with _threads(crew.threads):  # the other cores may be another job's
             bundle = polished(bundle, request.validation)
             head, scores = fit_head(bundle, pairs)
@@ -135,7 +135,7 @@ def _threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _best_bundle(job: Job) -> Bundle:
+def best_bundle(job: Job) -> Bundle:
     weights = load(storage.read(job.best_weights))
     if not all(tensor.half().isfinite().all() for tensor in weights.values()):
         raise RaycapError(f"Training {job.recipe.name} diverged. Lower learning_rate, with --set.")

@@ -23,7 +23,6 @@ from raycap.pipelines.training.batches import epoch_batches
 from raycap.pipelines.training.job import Epoch, Job, best_epoch, kept_epoch
 from raycap.pipelines.training.learner import Learner
 from raycap.pipelines.training.network import Network
-from raycap.pipelines.training.objectives import Likelihood, Objective, SelfCritical
 
 _SAMPLES = 8
 
@@ -43,7 +42,8 @@ class Worker:
         for stage in self.recipe.stages():
             if self._finished(stage):
                 continue
-            learner = self._learner(stage)
+            objective, steps = self.job.objective(stage), stage.epochs * self.steps
+            learner = Learner(self.network, objective, stage, steps, self.hardware)
             if self._epochs(stage):
                 learner.load_state_dict(resumed)
             else:
@@ -61,14 +61,6 @@ class Worker:
         epochs = self._epochs(stage)
         stale = epochs[-1].number - best_epoch(epochs).number if epochs else 0
         return len(epochs) >= stage.epochs or stale >= self.recipe.patience
-
-    def _learner(self, stage: Stage) -> Learner:
-        objective: Objective
-        if stage.name == "likelihood":
-            objective = Likelihood(self.job.start, self.recipe.label_smoothing)
-        else:
-            objective = SelfCritical(self.job.start, self.job.captions)
-        return Learner(self.network, objective, stage, stage.epochs * self.steps, self.hardware)
 
     def _epoch(self, stage: Stage, learner: Learner) -> None:
         number = len(self.history) + 1

@@ -12,8 +12,8 @@ import pytest
 
 from raycap.jobs.scenes import write_scenes
 from raycap.pipelines import champion, registry, settings, storage
+from raycap.pipelines.ports import free_ports
 from raycap.pipelines.tracking import Run, client
-from support import s3
 from support.command import raycap, raycap_json, running
 from support.parrots import examples, parrot
 from support.stack import kill, local_stack
@@ -128,7 +128,7 @@ def test_a_run_outlives_a_worker_its_driver_and_a_node_and_is_then_served(stack,
         storage.write(f"{DATA}/{file.relative_to('scenes')}", file.read_bytes())
     Path("small.toml").write_text("patience = 99\n[decoder]\nhidden = 32\nembedding = 32\n")
     run = "run", DATA, "--recipe", "small.toml", "--epochs", EPOCHS, "--workers", 2, "--json"
-    (port,), scene, addresses = s3.free_ports(1), next(iter(scenes)), set()
+    (port,), scene, addresses = free_ports(1), next(iter(scenes)), set()
     run += "--serve", "--port", port
 
     def workers_after_more_epochs(count):

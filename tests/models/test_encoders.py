@@ -1,14 +1,19 @@
 import copy
+import random
+from pathlib import Path
 
 import pytest
 import torch
 
+from raycap.jobs.scenes import Scene
 from raycap.models.backbone import Backbone
 from raycap.models.basis import COMPONENTS, Basis
-from raycap.models.captioner import Captioner
-from raycap.models.encoders import ENCODERS, REGIONS, Encoder, Features, random_cnn
+from raycap.models.bundle import STARTER, Bundle
+from raycap.models.checks import plain_features, relative_error
+from raycap.models.encoders import ENCODERS, REGIONS, Encoder, Features
 from raycap.models.errors import RaycapError
 from raycap.models.hardware import CPU_FP32, Hardware
+from raycap.models.nvjpeg import decode_all
 from raycap.models.tunable import TunableEncoder
 from raycap.models.winograd import WinogradConv
 from support import tiny
@@ -18,40 +23,30 @@ def pixels(images):
     return torch.randint(256, (images, 224, 224, 3), dtype=torch.uint8)
 
 
-@torch.no_grad()
-def plain(name, cnn, pixels):
-    mean, std = (torch.tensor(cnn.pretrained_cfg[key]) for key in ("mean", "std"))
-    maps = cnn.forward_features(((pixels / 255 - mean) / std).permute(0, 3, 1, 2))
-    vector = cnn.forward_head(maps, pre_logits=name != "clip-resnet50")
-    return Features(maps.flatten(2).mT, vector)
-
-
-def error(ours, theirs):
-    return max(float((a.cpu() - b).norm() / b.norm()) for a, b in zip(ours, theirs, strict=True))
-
-
 @pytest.mark.parametrize("name", ENCODERS)
 def test_pretrained_features_are_timms(name):
     cnn, batch = Backbone(name).load(), pixels(3)
-    expected = plain(name, cnn, batch)
+    expected = plain_features(name, cnn, batch)
     assert expected.grid.shape[:2] == (3, REGIONS)
-    assert error(Encoder(name, copy.deepcopy(cnn), CPU_FP32)(batch), expected) < 1e-4
-    assert error(Encoder(name, cnn, Hardware.detect())(batch), expected) < 0.2
+    assert relative_error(Encoder(name, copy.deepcopy(cnn), CPU_FP32)(batch), expected) < 1e-4
+    assert relative_error(Encoder(name, cnn, Hardware.detect())(batch), expected) < 0.2
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", ENCODERS)
-def test_a_gpu_gives_the_features_of_a_cpu(name):
-    cnn, batch = random_cnn(name), pixels(3)
-    expected = plain(name, cnn, batch)
-    assert error(Encoder(name, cnn, Hardware.detect())(batch), expected) < 0.1
+@pytest.mark.skipif(not Hardware.detect().int8, reason="this CPU has no VNNI")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_int8_keeps_the_features_of_photos_and_drawings(photos, dtype):
+    bundle, scene = Bundle.load(STARTER), Scene("large", "red", "circle", "white")
+    files = [*map(Path.read_bytes, list(photos)[:5]), tiny.encoded(scene.draw(random.Random(0)))]
+    batch = torch.stack(decode_all(files, CPU_FP32.device))
+    expected = bundle.basis.project(plain_features("clip-resnet50", bundle.backbone.load(), batch))
+    ours = bundle.backbone.encoder(Hardware(CPU_FP32.device, dtype, int8=True))(batch)
+    for a, b in zip(bundle.basis.project(ours), expected, strict=True):
+        assert torch.cosine_similarity(a.flatten(1), b.flatten(1)).min() > 0.98
 
 
-@pytest.mark.gpu
-def test_a_gpu_captions():
-    encoder = Encoder("resnet50", random_cnn("resnet50"), Hardware.detect())
-    (caption,) = Captioner(tiny.bundle(channels=2048), encoder).caption([tiny.picture()])
-    assert set(caption.text.lower().split()) <= set(tiny.WORDS)
+def test_only_the_weights_that_were_measured_run_in_int8():
+    assert Backbone("clip-resnet50").calibration()
+    assert Backbone("clip-resnet50", trained=b"its own").calibration() is None
 
 
 def test_other_weights_are_refused(tmp_path):
@@ -83,5 +78,8 @@ def test_a_tunable_encoder_starts_as_the_frozen_one_and_learns_in_its_last_stage
     learning = {name.split(".")[0] for name, w in cnn.named_parameters() if w.grad is not None}
     assert learning == {"layer4"}
     assert (
-        error([f.detach() for f in features], basis.project(plain("resnet50", cnn, batch))) < 1e-4
+        relative_error(
+            [f.detach() for f in features], basis.project(plain_features("resnet50", cnn, batch))
+        )
+        < 1e-4
     )

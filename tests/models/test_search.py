@@ -12,7 +12,7 @@ from raycap.models.decoding import Decoding
 from raycap.models.errors import RaycapError
 from raycap.models.hardware import CPU_FP32
 from raycap.models.likelihood import caption_losses
-from raycap.models.search import search
+from raycap.models.search import finish, search, steps
 from raycap.models.vocabulary import END, FIRST_WORD, PAD, START, UNKNOWN
 from support import tiny
 
@@ -78,6 +78,33 @@ def test_captions_are_real_words_within_the_limits(seed, beam, top, limits, temp
         lengths = torch.tensor([len(s) + 1 for s in sentences])
         expected = log_p(decoder, features.take([n]), sentences)[0] / lengths**0.7
         torch.testing.assert_close(scores, expected, atol=1e-3, rtol=1e-4)
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    architecture=st.sampled_from(tiny.ARCHITECTURES),
+    beam=st.integers(1, 9),
+    no_repeat=st.integers(0, 2),
+)
+@torch.no_grad()
+def test_steps_of_fixed_shape_find_the_same(seed, architecture, beam, no_repeat):
+    torch.manual_seed(seed)
+    decoder, features = tiny.decoder(*architecture), tiny.features(3)
+    decoding = Decoding(beam, max_words=7, no_repeat=no_repeat)
+    expected = search(decoder, features, decoding)
+    found = finish(list(steps(decoder, features, decoding, fixed=True))[-1], decoding)
+    torch.testing.assert_close(found.scores, expected.scores)
+    real = expected.scores.isfinite()
+    assert list(map(words, found.tokens[real])) == list(map(words, expected.tokens[real]))
+
+
+@every_architecture
+@torch.no_grad()
+def test_steps_of_fixed_shape_never_read_a_value(image, layers):
+    """On the meta device there are none, so whatever would make a GPU's host wait fails."""
+    decoder, features = tiny.decoder(image, layers).to("meta"), tiny.features(2).to("meta", None)
+    *_, beams = steps(decoder, features, Decoding(max_words=4, no_repeat=2), fixed=True)
+    assert beams.tokens.shape == (6, 6)
 
 
 def test_the_best_beam_is_given_when_none_ends():

@@ -12,10 +12,10 @@ from raycap.models.bundle import STARTER, Bundle
 from raycap.pipelines import champion, registry
 from raycap.pipelines.index.search import Searcher
 from raycap.pipelines.index.store import Index
+from raycap.pipelines.ports import free_ports
 from raycap.pipelines.tracking import Run
 from raycap.serve.access import Access
 from raycap.serve.api import build_api
-from raycap.serve.deployment import free_port
 from raycap.serve.following import Source
 from raycap.serve.keeper import Keeper
 from raycap.serve.rollout import Rollout
@@ -63,7 +63,7 @@ def replica(starter, tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(index, broken):
     """`raycap serve` with a key. Version 1 is the champion, 2 writes three words, 3 is broken."""
-    name, key, port, starter = "served", "open sesame", free_port(), Bundle.load(STARTER)
+    name, key, (port,), starter = "served", "open sesame", free_ports(1), Bundle.load(STARTER)
     bundles = {"long": starter, "short": starter.decoded_with(max_words=3), "broken": broken}
     versions = [
         registry.register(name, bundle, Run.find_or_create(name, tag, tag), tag, "default")

@@ -11,7 +11,7 @@ import psutil
 from huggingface_hub import InferenceClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from raycap.jobs.load import send_photos
+from raycap.jobs.bench.load import send_photos
 from raycap.pipelines import champion
 from support.tiny import picture
 from support.waiting import until

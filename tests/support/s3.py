@@ -1,19 +1,14 @@
 import os
-import socket
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from local import weed_command
+from raycap.pipelines.ports import free_ports
 from support.waiting import until
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
 
 
 def client(variables):
@@ -28,23 +23,16 @@ def client(variables):
 
 
 class Seaweed:
-    def __init__(self, weed, folder, bucket):
-        services = ("s3", "master", "volume", "filer")
-        options = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
-        ports = dict(zip(options, free_ports(len(options)), strict=True))
+    def __init__(self, folder, bucket):
+        port, *others = free_ports(8)
         self.folder, self.bucket, self.process = folder, bucket, None
         self.variables = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
             "AWS_ACCESS_KEY_ID": "local",
             "AWS_SECRET_ACCESS_KEY": "local-secret",
             "AWS_DEFAULT_REGION": "us-east-1",
         }
-        self.command = [
-            *(weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"),
-            *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100"),
-            "-s3.port.iceberg=0",
-            *(f"-{option}={port}" for option, port in ports.items()),
-        ]
+        self.command = weed_command(folder, port, others)
 
     def start(self):
         with (self.folder / "log").open("a") as log:

@@ -2,23 +2,18 @@
 
 import csv
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
-from raycap.models.errors import RaycapError
+from raycap.jobs.bench.processes import raycap
 
 COCO_IMAGES = 123_287
 _CAPTIONS = 5  # for each image
 _WORDS = 30_000
-_COMMAND = "from raycap.jobs.cli import main; main()"
 
 
 def bench_prepare(count: int = COCO_IMAGES, form: str = "coco") -> dict[str, object]:
@@ -28,15 +23,17 @@ def bench_prepare(count: int = COCO_IMAGES, form: str = "coco") -> dict[str, obj
     """
     with tempfile.TemporaryDirectory() as scratch:
         annotations = write_data_set(Path(scratch, "data"), count, form)
-        first, again = (_run(annotations.parent, Path(scratch, "home")) for _ in range(2))
+        first, again = (
+            raycap("prepare", f"{scratch}/data", home=f"{scratch}/home") for _ in range(2)
+        )
         return {
             "form": form,
             "images": count,
             "captions": count * _CAPTIONS,
             "annotation_mb": annotations.stat().st_size / 1e6,
-            "seconds": first[0],
-            "seconds_again": again[0],
-            "peak_mb": max(first[1], again[1]),
+            "seconds": first.seconds,
+            "seconds_again": again.seconds,
+            "memory_gb": max(first.driver_gb, again.driver_gb),
         }
 
 
@@ -48,19 +45,6 @@ def write_data_set(folder: Path, count: int, form: str) -> Path:
     with (folder / name).open("w", newline="") as file:
         write(file, count)
     return folder / name
-
-
-def _run(data: Path, home: Path) -> tuple[float, float]:
-    """Seconds, and the most megabytes in memory."""
-    command = [sys.executable, "-c", _COMMAND, "prepare", str(data)]
-    variables = os.environ | {"RAYCAP_HOME": str(home), "RAYCAP_STORAGE": str(home)}
-    started = time.perf_counter()
-    process = subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RaycapError(f"`raycap prepare {data}` failed.")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - started, usage.ru_maxrss * unit / 1e6
 
 
 def _name(n: int) -> str:

@@ -1,0 +1,192 @@
+"""Times captioning through each interface, for one photo and for many, beside plain PyTorch."""
+
+import logging
+import multiprocessing
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, cached_property
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+
+from raycap.jobs.bench import processes
+from raycap.jobs.bench.load import send_photos
+from raycap.jobs.bench.photos import copies
+from raycap.models.bundle import STARTER, Bundle
+from raycap.models.captioner import Captioner
+from raycap.models.errors import RaycapError
+from raycap.models.hardware import Hardware
+from raycap.models.plain import Photos, PlainCaptioner, best_rate
+from raycap.models.timing import ceiling, seconds
+from raycap.pipelines import cluster, storage
+from raycap.pipelines.entries import Entry, in_blocks, load
+from raycap.pipelines.offline.describer import Describer
+from raycap.pipelines.recipes import check_choice
+
+log = logging.getLogger(__name__)
+
+# What is timed warm has no start-up to spread, so a few photos give its rate.
+_PLAIN_PHOTOS = {"cpu": 320, "cuda": 5120}
+_BARE_SHARE = 5
+_LONE_CALLS, _COLD_RUNS, _CLIENTS = 15, 3, 16
+_MOST_UPLOADED_BYTES = 8e9
+
+
+class Timing(NamedTuple):
+    interface: str
+    images: int
+    seconds: float
+    plain_seconds: float
+    memory_gb: float | None = None
+
+
+def bench_caption(
+    files: Sequence[bytes], count: int, chosen: Sequence[str], bucket: str | None
+) -> dict[str, object]:
+    for name in chosen:
+        check_choice("interface", name, INTERFACES)
+    if "s3" in chosen and not bucket:
+        raise RaycapError("Timing S3 needs a --bucket to write its photos in.")
+    most, rows = ceiling(Hardware.detect(), "clip-resnet50"), []
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = _Bench(files, count, scratch, bucket or "")
+        for name in chosen or [name for name in INTERFACES if bucket or name != "s3"]:
+            for timing in INTERFACES[name](bench):
+                log.info(f"{timing.interface}: {timing.images:,} in {timing.seconds:.3g} s.")
+                rate, ratio = timing.images / timing.seconds, timing.plain_seconds / timing.seconds
+                figures = {"per_second": rate, "ratio": ratio, "ceiling_percent": 100 * rate / most}
+                rows.append(timing._asdict() | figures)
+    return {"photo_mb": fmean(map(len, files)) / 1e6, "ceiling_per_second": most, "rows": rows}
+
+
+class _Bench:
+    def __init__(self, files: Sequence[bytes], count: int, scratch: str, bucket: str) -> None:
+        self.files, self.count, self.scratch, self.bucket = files, count, scratch, bucket
+        self.paths = copies(f"{scratch}/in", files, count)
+        self.plain = PlainCaptioner.starter()
+
+    def python(self) -> Iterator[Timing]:
+        captioner = Captioner.load()
+        yield Timing(
+            "Python", 1, self._lone(lambda file: captioner.caption([file])), self._plain_lone
+        )
+        taken = seconds(lambda: captioner.caption(map(storage.read, self.paths)))
+        yield Timing("Python", self.count, taken, self.count / self._plain_rate)
+
+    def pyfunc(self) -> Iterator[Timing]:
+        import mlflow.pyfunc
+        import pandas as pd
+
+        from raycap.pipelines.pyfunc import save_model
+
+        def predict(*files: bytes) -> object:
+            return model.predict(pd.DataFrame({"image": files}))
+
+        save_model(Bundle.load(STARTER), Path(self.scratch, "model"))
+        model = mlflow.pyfunc.load_model(f"{self.scratch}/model")
+        yield Timing("MLflow pyfunc", 1, self._lone(predict), self._plain_lone)
+        taken = seconds(lambda: predict(*islice(cycle(self.files), self.count)))
+        yield Timing("MLflow pyfunc", self.count, taken, self.count / self._plain_rate)
+
+    def http(self) -> Iterator[Timing]:
+        from raycap.jobs.bench.servers import plain_server, raycap_server
+
+        def lone_and_many(url: str, count: int) -> tuple[float, float]:
+            lone = send_photos(url, self.files, 1, lambda done: len(done) >= _LONE_CALLS)
+            done: list[Any] = []
+            taken = seconds(
+                lambda: done.extend(
+                    send_photos(url, self.files, _CLIENTS, lambda d: len(d) >= count)
+                )
+            )
+            answered = sum(answer.status == 200 for answer in done)
+            return median(answer.seconds for answer in lone), taken * self.count / answered
+
+        with plain_server() as url:
+            plain = lone_and_many(url, min(self.count, _PLAIN_PHOTOS["cpu"] // 2))
+        with raycap_server() as url:
+            ours = lone_and_many(url, self.count)
+        yield from map(Timing, ["HTTP"] * 2, (1, self.count), ours, plain)
+
+    def command(self) -> Iterator[Timing]:
+        """From a cold process, on both sides."""
+        photo, home = self.paths[0], self.scratch
+        runs = [
+            (
+                processes.raycap("caption", photo, home=home).seconds,
+                processes.python("raycap.models.plain", photo, home=home).seconds,
+            )
+            for _ in range(_COLD_RUNS)
+        ]
+        ours, plain = map(median, zip(*runs, strict=True))
+        yield Timing("Command line, cold", 1, ours, plain)
+
+    def job(self) -> Iterator[Timing]:
+        folder = self.scratch
+        yield self._job("Command line and Ray Data, disk", folder, self.count, self._plain_rate)
+
+    def s3(self) -> Iterator[Timing]:
+        folder = storage.join(storage.absolute(self.bucket), f"raycap-bench-{uuid.uuid4().hex}")
+        count = min(self.count, int(_MOST_UPLOADED_BYTES / fmean(map(len, self.files))))
+        try:
+            plain = self._plain_rate_on(copies(f"{folder}/in", self.files, count))
+            yield self._job("Command line and Ray Data, S3", folder, count, plain)
+        finally:
+            storage.delete_folder(folder)
+
+    def bare(self) -> Iterator[Timing]:
+        """The job's own reading and model, warm, in a process for each core and without Ray."""
+        cores = torch.cuda.device_count() or torch.get_num_threads()
+        entries = list(map(Entry, self.paths[: self.count // _BARE_SHARE]))
+        blocks = list(in_blocks(entries, 64 if len(entries) > 64 * cores else 1))
+        blocks = blocks[: len(blocks) // cores * cores]  # so that no core idles at the end
+        with (
+            patch.dict(os.environ, cluster.TORCH_ENV, OMP_NUM_THREADS="1"),
+            ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool,
+        ):
+            list(pool.map(_describe, blocks[:cores]))
+            taken, done = seconds(lambda: list(pool.map(_describe, blocks))), sum(map(len, blocks))
+        yield Timing("Bare loop, without Ray", done, taken, done / self._plain_rate)
+
+    def _job(self, label: str, folder: str, count: int, plain_rate: float) -> Timing:
+        arguments = "caption", f"{folder}/in", "--output", f"{folder}/out"
+        usage = processes.raycap(*arguments, home=self.scratch)
+        return Timing(label, count, usage.seconds, count / plain_rate, usage.all_processes_gb)
+
+    def _lone(self, caption: Callable[[bytes], object]) -> float:
+        files = islice(cycle(self.files), _LONE_CALLS)
+        return median(seconds(lambda: caption(file)) for file in files)  # noqa: B023
+
+    @cached_property
+    def _plain_lone(self) -> float:
+        return self._lone(self.plain.one)
+
+    @cached_property
+    def _plain_rate(self) -> float:
+        return self._plain_rate_on(self.paths)
+
+    def _plain_rate_on(self, addresses: Sequence[str]) -> float:
+        some = addresses[: _PLAIN_PHOTOS[self.plain.device.type]]
+        return best_rate(self.plain, Photos(self.plain.cnn, some, storage.read), self.plain.device)
+
+
+INTERFACES: dict[str, Callable[[_Bench], Iterator[Timing]]] = {
+    name: getattr(_Bench, name)
+    for name in ("command", "job", "bare", "s3", "python", "pyfunc", "http")
+}
+
+
+@cache
+def _describer() -> Describer:
+    return Describer(Bundle.load(STARTER))
+
+
+def _describe(block: list[Entry]) -> None:
+    _describer()(load(block))

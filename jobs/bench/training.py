@@ -1,0 +1,100 @@
+"""Times a recipe's training: the plain script, our own bare loop, and the job on Ray Train."""
+
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
+from dataclasses import replace
+from itertools import islice
+from statistics import fmean
+from unittest.mock import patch
+
+import pyarrow as pa
+
+from raycap.jobs.bench.plain_training import PlainLearner
+from raycap.models.errors import RaycapError
+from raycap.models.hardware import Hardware
+from raycap.models.timing import seconds
+from raycap.pipelines import cluster
+from raycap.pipelines.data.prepare import prepare
+from raycap.pipelines.recipes import Recipe, Stage
+from raycap.pipelines.training.batches import epoch_batches
+from raycap.pipelines.training.fit import fit, plan_crew
+from raycap.pipelines.training.job import Job
+from raycap.pipelines.training.learner import Learner
+from raycap.pipelines.training.network import Network
+from raycap.pipelines.training.request import Request
+from raycap.pipelines.training.train import best_bundle
+
+_STEPS, _WARM_STEPS = 24, 4  # of each loop in each stage
+
+
+def bench_training(data: str, recipe: Recipe) -> dict[str, object]:
+    """Ray Train runs the whole recipe, with its start-up, validation and checkpoints. The loops
+    have none of those, so their seconds are those of a few steps, scaled to as many epochs."""
+    if recipe.trains_encoder:
+        raise RaycapError("The baseline trains no CNN. Choose a recipe that doesn't either.")
+    job = Request(prepare(data), recipe, None).job()
+    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, RAY_ADDRESS=""):
+        job = replace(job, folder=scratch)
+        ours = seconds(lambda: _on_ray(job))
+        # How long a step samples for depends on how much the model has learnt.
+        history, job = job.read_history(), replace(job, start=best_bundle(job))
+
+    plain = bare = 0.0
+    rows, captions = [], sum(map(len, job.captions))
+    for stage in recipe.stages():
+        if epochs := sum(epoch.stage == stage.name for epoch in history):
+            loops = {"plain": _apart(_plain, job, stage), "bare": _apart(_bare, job, stage)}
+            on_ray = sum(e.metrics["epoch_seconds"] for e in history if e.stage == stage.name)
+            plain, bare = plain + epochs * loops["plain"], bare + epochs * loops["bare"]
+            rates = {name: captions / s for name, s in (loops | {"ray": on_ray / epochs}).items()}
+            rows.append(
+                {"stage": stage.name, "epochs": epochs}
+                | {f"{name}_captions_per_second": rate for name, rate in rates.items()}
+            )
+    return {
+        "plain_seconds": plain,
+        "bare_seconds": bare,
+        "ray_train_seconds": ours,
+        "bare_ratio": plain / bare,
+        "ray_train_ratio": plain / ours,
+        "ray_train_percent_of_bare": 100 * bare / ours,
+        "rows": rows,
+    }
+
+
+def _on_ray(job: Job) -> None:
+    with cluster.connect():
+        crew = plan_crew(None, 1, cluster.node_cpus(), cluster.gpus(), job.recipe.batch_size)
+        for _ in fit(job, crew):
+            pass
+
+
+def _apart(loop: Callable[[Job, Stage], float], job: Job, stage: Stage) -> float:
+    """In a fresh process. Only ours has the workers' settings."""
+    with (
+        patch.dict(os.environ, cluster.TORCH_ENV if loop is _bare else {}),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh,
+    ):
+        return fresh.submit(loop, deepcopy(job), stage).result()
+
+
+def _plain(job: Job, stage: Stage) -> float:
+    learner = PlainLearner(job.objective(stage), stage.learning_rate, Hardware.detect().device)
+    return _epoch_seconds(job, learner.step)
+
+
+def _bare(job: Job, stage: Stage) -> float:
+    network, steps = Network(job.start), stage.epochs * job.steps(1)
+    return _epoch_seconds(
+        job, Learner(network, job.objective(stage), stage, steps, Hardware.detect()).step
+    )
+
+
+def _epoch_seconds(job: Job, step: Callable[[pa.Table], object]) -> float:
+    batches = list(islice(epoch_batches(job.train, job.steps(1), 0, 1, [0]), _STEPS + _WARM_STEPS))
+    times = [seconds(lambda: step(batch)) for batch in batches]  # noqa: B023
+    return fmean(times[-_STEPS:]) * job.steps(1)
