@@ -1,6 +1,7 @@
 """The one image decoder: training, offline jobs and the server all see the same pixels."""
 
 import io
+import os
 import struct
 from contextlib import suppress
 from functools import cache
@@ -16,6 +17,8 @@ Pixels = NDArray[np.uint8]
 SIDE = 224
 MAX_BYTES = 64 * 2**20
 MAX_PIXELS = 256_000_000
+# Decoding one image can take a gigabyte, so not all of a large machine's cores do so at once.
+DECODERS = min(os.cpu_count() or 1, 8)
 # Stored features and bundles name this. Change it whenever `decode` gives other pixels.
 PREPROCESSING = "squash-224-bicubic"
 

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from raycap.models.errors import ImageError
-from raycap.models.images import MAX_BYTES, SIDE, try_decode
+from raycap.models.images import DECODERS, MAX_BYTES, SIDE, try_decode
 
 _MOST_PIXELS = 64_000_000  # in an image
 _GROUP_PIXELS = 256_000_000  # in the GPU's memory at a time
@@ -45,7 +45,7 @@ def decode_all(files: Sequence[bytes], device: torch.device) -> list[Tensor | Im
     """Each as [SIDE, SIDE, 3] on `device`, or the reason that it can't be decoded."""
     done = decode_jpegs(files, device) if device.type == "cuda" else {}
     others = [n for n in range(len(files)) if n not in done]
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+    with ThreadPoolExecutor(DECODERS) as threads:
         rest = dict(zip(others, threads.map(try_decode, (files[n] for n in others)), strict=True))
     images = (done[n] if n in done else rest[n] for n in range(len(files)))
     return [

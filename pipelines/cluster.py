@@ -34,6 +34,7 @@ _PRIVATE = {
 
 TOKEN_REMEDY = "Set RAY_AUTH_TOKEN to its token, or RAY_AUTH_MODE=disabled if it has none."
 _IN_A_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+_DEATH_CHECKS = 40
 
 # For the processes that run torch.
 TORCH_ENV = {
@@ -133,7 +134,16 @@ def _shut_down(daemons: set[psutil.Process]) -> None:
     for process in family:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    psutil.wait_procs(family, timeout=2)
+    # `wait_procs` alone would also wait for orphans to be reaped, which a container may never do.
+    for _ in range(_DEATH_CHECKS):
+        if not any(map(_is_running, psutil.wait_procs(family, timeout=0.05)[1])):
+            break
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False
 
 
 def usable_cpus() -> int:

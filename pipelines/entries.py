@@ -61,16 +61,19 @@ def in_blocks(entries: Iterable[Entry], most: int) -> Iterator[list[Entry]]:
         yield block
 
 
-def load(block: Sequence[Entry], decode: Decode = try_decode) -> pa.Table:
+def load(block: Sequence[Entry], decode: Decode = try_decode, threads: int = 1) -> pa.Table:
     """`LOADED`'s columns, and pixels. A bad image is black, so that batches keep their shape."""
+
+    def opened(entry: Entry, data: bytes | ImageError) -> tuple[str | None, Pixels | ImageError]:
+        found = digest(data) if isinstance(data, bytes) else None
+        if entry.digest not in (None, found):  # its features would be stored as another's
+            cause = "it has just changed" if found else data
+            raise RaycapError(f"Can't use {entry.image}: {cause!s}. Run the command again.")
+        return found, decode(data) if isinstance(data, bytes) else data
+
     rows, pixels = [], []
-    with ThreadPoolExecutor(_READERS) as readers:
-        for entry, data in zip(block, readers.map(_read, block), strict=True):
-            found = digest(data) if isinstance(data, bytes) else None
-            if entry.digest not in (None, found):  # its features would be stored as another's
-                cause = "it has just changed" if found else data
-                raise RaycapError(f"Can't use {entry.image}: {cause!s}. Run the command again.")
-            image = decode(data) if isinstance(data, bytes) else data
+    with ThreadPoolExecutor(_READERS) as readers, ThreadPoolExecutor(threads) as decoders:
+        for found, image in decoders.map(opened, block, readers.map(_read, block)):
             error = str(image) if isinstance(image, ImageError) else None
             rows.append({"digest": found, "error": error, "unread": isinstance(image, UnreadError)})
             pixels.append(_BLACK if isinstance(image, ImageError) else image.tobytes())

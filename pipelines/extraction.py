@@ -49,5 +49,5 @@ def encode(
     ordered = [*examples[:SAMPLE], *sorted(examples[SAMPLE:], key=_in_its_container)]
     entries = [Entry(example.image, example.size, digest=example.digest) for example in ordered]
     start = partial(Extractor, backbone, find_store)
-    for _, rows in process(f"{backbone.name} features", entries, start, few=0):
+    for _, rows in process(f"{backbone.name} features", entries, start, always_on_ray=True):
         yield rows

@@ -12,29 +12,30 @@ from queue import SimpleQueue
 import pyarrow as pa
 
 from raycap.models.errors import RaycapError
+from raycap.models.images import DECODERS
 from raycap.pipelines.entries import LOADED, Entry, in_blocks, load, load_warily
 from raycap.pipelines.progress import progress
 
 Worker = Callable[[pa.Table], pa.Table]  # from loaded images to a row for each
 Results = Generator[tuple[list[Entry], pa.Table], None, None]
 
-FEW = 256  # images, which take no longer than Ray does to start
+FEW = 1024  # images, which take about as long as Ray and its actors do to start
 # Images in a task: seconds of work, which is all that a dead actor loses.
 _CPU_BLOCK, _GPU_BLOCK = 64, 512
 _MOST_UNREAD = 1000  # in a row
 
 
 def process(
-    label: str, entries: Iterable[Entry], start: Callable[[], Worker], few: int = FEW
+    label: str, entries: Iterable[Entry], start: Callable[[], Worker], always_on_ray: bool = False
 ) -> Results:
     """Blocks of entries as they finish, with `LOADED`'s columns and those of `start()`'s worker.
 
-    Up to `few` images are done in this process, in order, and more on Ray.
+    Up to `FEW` images are done in this process, in order, and more on Ray.
     """
     with ExitStack() as stack:
         advance = stack.enter_context(progress(label, None))
         backlog = stack.enter_context(closing(_Backlog(entries)))
-        rest = iter(backlog)
+        rest, few = iter(backlog), 0 if always_on_ray else FEW
         first = list(islice(rest, few + 1))
         if len(first) > few:
             from raycap.pipelines import cluster, pool  # Ray takes seconds to import
@@ -47,8 +48,8 @@ def process(
             results = pool.through_pool(blocks, partial(_Work, start), loader, most)
             stack.enter_context(closing(results))
         elif first:
-            work = _Work(start)
-            results = ((block, work(load(block))) for block in in_blocks(first, _CPU_BLOCK))
+            work, blocks = _Work(start), in_blocks(first, _CPU_BLOCK)
+            results = ((block, work(load(block, threads=DECODERS))) for block in blocks)
         else:
             return
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from ray import cloudpickle
 
-from raycap.pipelines import lease, storage
+from raycap.pipelines import lease, stage, storage
 from raycap.pipelines.offline import parts
 from raycap.pipelines.offline.captioning import Captioning, Method
 from raycap.pipelines.offline.inputs import Inputs
@@ -58,5 +58,5 @@ def rows(output):
 
 def main():
     source, output, signs = sys.argv[1:]
-    parts.COMMIT_SECONDS, lease._SILENCE = 0.2, 3
+    parts.COMMIT_SECONDS, lease._SILENCE, stage.FEW = 0.2, 3, 256
     job(source, signs=signs).write(output)
