@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo stack test lint
+.PHONY: install demo stack wheel test lint
 
 install: $(INSTALLED)
 
@@ -17,6 +17,11 @@ demo: install
 # S3, MLflow and two Ray nodes on loopback, until Ctrl-C.
 stack: install
 	$(BIN)/python infra/local.py build/stack
+
+# setuptools would pack whatever an earlier build left in build/lib.
+wheel:
+	rm -rf build/lib dist
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

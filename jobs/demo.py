@@ -34,7 +34,7 @@ def demo() -> Iterator[str]:
     with cluster.connect():
         result = run([folder], [RECIPE], MODEL_NAME)
         model = result["models"][RECIPE.name]
-        server = serving(Source(model), Index.named(MODEL_NAME), *free_ports(1))
+        server = serving(Source(model), Index.named(MODEL_NAME), free_ports(1)[0])
         with server as (url, _), httpx.Client(headers=client_headers(), trust_env=False) as http:
             yield f"\nScenes of kinds that the model never saw, sent to {url}/v1/caption:\n"
             for path in list(unseen)[:_REQUESTS]:

@@ -93,7 +93,7 @@ def _gpu() -> str:
         return f"Ray has {cluster.gpus()} GPU(s)."
     if shutil.which("nvidia-smi") and not torch.cuda.is_available():
         raise _Lacking("torch can't use this machine's GPU. Install the build for its driver.")
-    return f"Ray has none, so CPUs do the work, in {str(Hardware.detect().dtype).split('.')[1]}."
+    return f"Ray has none, so CPUs do the work, in {Hardware.detect().precisions}."
 
 
 def _weights(name: str, file: HubFile) -> str:

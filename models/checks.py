@@ -17,12 +17,13 @@ from torch import Tensor
 from raycap.models.basis import COMPONENTS
 from raycap.models.bundle import STARTER, Bundle
 from raycap.models.captioner import Caption, Captioner, FeatureCaptioner
+from raycap.models.clouds import clouds
 from raycap.models.encoders import ENCODERS, REGIONS, Encoder, Features, normalise, random_cnn
 from raycap.models.errors import ImageError
 from raycap.models.hardware import CPU_FP32, Hardware
 from raycap.models.images import SIDE, decode
 from raycap.models.nvjpeg import decode_jpegs
-from raycap.models.timing import clouds, describe
+from raycap.models.timing import describe
 
 
 @torch.no_grad()

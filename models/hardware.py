@@ -22,6 +22,10 @@ class Hardware:
         dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
         return cls(torch.device("cpu"), dtype, int8=torch.cpu._is_vnni_supported())
 
+    @property
+    def precisions(self) -> str:
+        return str(self.dtype).removeprefix("torch.") + " and int8" * self.int8
+
     def autocast(self) -> torch.autocast:
         """Mixed precision for training. fp16 would need loss scaling, so it trains in fp32."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)

@@ -140,10 +140,9 @@ class _Conv(nn.Module):
             self.packed[x.shape] = _ONEDNN.qconv_prepack(*weight, *self.geometry, x.shape)
         operands = x, self.x.gain, 0, self.packed[x.shape], self.scale, self.zeros
         output = self.bias, *self.geometry, self.y.gain, self.y.zero, None
-        then = self.activation, [], ""
-        y: Tensor
+        then: tuple[object, ...] = self.activation, [], ""
         if self.shortcut is None:
-            y = _ONEDNN.qconv2d_pointwise(*operands, *output, *then)
+            y: Tensor = _ONEDNN.qconv2d_pointwise(*operands, *output, *then)
         else:
             addition = self.shortcut.gain, self.shortcut.zero, "sum", 1.0
             y = _ONEDNN.qconv2d_pointwise.binary(*operands, shortcut, *output, *addition, *then)

@@ -1,7 +1,5 @@
 """How unlikely a decoder finds given captions: the training loss."""
 
-from math import inf
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,7 +7,8 @@ from torch import Tensor
 from raycap.models.decoder import Decoder, Rows
 from raycap.models.deferred import DeferredGradients
 from raycap.models.encoders import Features
-from raycap.models.vocabulary import PAD, START, UNWRITTEN
+from raycap.models.entropy import cross_entropy
+from raycap.models.vocabulary import PAD, START
 
 
 def caption_losses(
@@ -43,12 +42,6 @@ def caption_losses(
 
     places = order.expand_as(real)[real]
     logits = decoder.logits(torch.cat(outputs), context, places // width)
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    if temperature:
-        logits = logits / temperature
-        logits[:, UNWRITTEN] = -inf
-    losses = F.cross_entropy(
-        logits, targets[real], label_smoothing=label_smoothing, reduction="none"
-    )
+    losses = cross_entropy(logits, targets[real], label_smoothing, temperature)
     totals = losses.new_zeros(images * width).index_add(0, places, losses)
     return totals.view(images, width)

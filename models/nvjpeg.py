@@ -57,7 +57,7 @@ def decode_jpegs(files: Sequence[bytes], device: torch.device) -> dict[int, Tens
     """The ordinary JPEGs, by their place among `files`."""
     from torchvision.io import decode_jpeg
 
-    done = {}
+    done: dict[int, Tensor] = {}
     for group in _groups({n: jpeg for n, data in enumerate(files) if (jpeg := _ordinary(data))}):
         data = [torch.frombuffer(bytearray(j.data), dtype=torch.uint8) for j in group.values()]
         with suppress(RuntimeError):  # it doesn't tell which of them is damaged

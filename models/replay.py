@@ -40,7 +40,8 @@ class _Recording:
         self.inputs, self.decoding, self.playing = inputs, decoding, threading.Lock()
         stream, memory = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
         stream.wait_stream(torch.cuda.current_stream())
-        with stream:  # libraries set themselves up at their first call, which can't be recorded
+        # Libraries set themselves up at their first call, which can't be recorded.
+        with torch.cuda.stream(stream):
             list(steps(decoder, inputs, decoding, fixed=True))
 
         stepping = steps(decoder, inputs, decoding, fixed=True)

@@ -3,7 +3,6 @@
 python -m raycap.models.timing [IMAGES]
 """
 
-import io
 import platform
 import sys
 import time
@@ -14,12 +13,11 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
-from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 from raycap.models.bundle import STARTER, Bundle
 from raycap.models.captioner import Captioner
+from raycap.models.clouds import clouds
 from raycap.models.encoders import Encoder, random_cnn
 from raycap.models.fusion import FeatureMaps
 from raycap.models.hardware import Hardware
@@ -45,8 +43,7 @@ def describe(hardware: Hardware) -> str:
         lines = info.read_text().splitlines() if info.exists() else []
         names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
         name = next(names, platform.machine())
-    precisions = str(hardware.dtype).removeprefix("torch.") + " and int8" * hardware.int8
-    return f"{name}, {torch.get_num_threads()} cores, {precisions}"
+    return f"{name}, {torch.get_num_threads()} cores, {hardware.precisions}"
 
 
 def peak_operations(hardware: Hardware, dtype: torch.dtype) -> float:
@@ -62,19 +59,7 @@ def ceiling(hardware: Hardware, encoder: str) -> float:
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         FeatureMaps(random_cnn(encoder))(torch.empty(1, 3, SIDE, SIDE))
     dtype = torch.int8 if hardware.int8 else hardware.dtype
-    return peak_operations(hardware, dtype) / counter.get_total_flops()
-
-
-def clouds(count: int, size: tuple[int, int] = (640, 480)) -> list[bytes]:
-    """JPEGs of noise at every scale, which take about as long as photos to decode."""
-    random, files = torch.Generator().manual_seed(0), []
-    for _ in range(count):
-        layers = (torch.randn(1, 3, 3 * 2**n, 4 * 2**n, generator=random) for n in range(8))
-        x = torch.cat([F.interpolate(n, size[::-1], mode="bilinear") for n in layers]).sum(0)
-        pixels = (128 + 20 * x).clamp(0, 255).byte().permute(1, 2, 0).numpy()
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=90)
-        files.append(file.getvalue())
-    return files
+    return peak_operations(hardware, dtype) / float(counter.get_total_flops())
 
 
 def main(count: int) -> None:

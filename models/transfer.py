@@ -14,7 +14,7 @@ def overlapped(batches: Sequence[Tensor], device: torch.device) -> Iterator[Tens
         return
     computing, copying = torch.cuda.current_stream(device), torch.cuda.Stream(device)
     for batch in batches:
-        with copying:
+        with torch.cuda.stream(copying):
             there = batch.pin_memory().to(device, non_blocking=True)
         computing.wait_stream(copying)
         there.record_stream(computing)  # or the next copy could be given its memory too soon

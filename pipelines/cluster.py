@@ -42,6 +42,9 @@ TORCH_ENV = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**31),
     "MALLOC_ARENA_MAX": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # transparent huge pages
+    # oneDNN compiles a kernel for each shape, and a step has one for each number of sentences.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8192",
 }
 
 

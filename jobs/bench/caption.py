@@ -132,6 +132,12 @@ class _Bench:
         folder = self.scratch
         yield self._job("Command line and Ray Data, disk", folder, self.count, self._plain_rate)
 
+    def index(self) -> Iterator[Timing]:
+        """The baseline only captions, and keeps no vectors."""
+        usage = processes.raycap("index", f"{self.scratch}/in", home=self.scratch)
+        plain = self.count / self._plain_rate
+        yield Timing("Indexing, disk", self.count, usage.seconds, plain, usage.all_processes_gb)
+
     def s3(self) -> Iterator[Timing]:
         folder = storage.join(storage.absolute(self.bucket), f"raycap-bench-{uuid.uuid4().hex}")
         count = min(self.count, int(_MOST_UPLOADED_BYTES / fmean(map(len, self.files))))
@@ -144,7 +150,7 @@ class _Bench:
     def bare(self) -> Iterator[Timing]:
         """The job's own reading and model, warm, in a process for each core and without Ray."""
         cores = torch.cuda.device_count() or torch.get_num_threads()
-        entries = list(map(Entry, self.paths[: self.count // _BARE_SHARE]))
+        entries = list(map(Entry, self.paths[: max(self.count // _BARE_SHARE, cores)]))
         blocks = list(in_blocks(entries, 64 if len(entries) > 64 * cores else 1))
         blocks = blocks[: len(blocks) // cores * cores]  # so that no core idles at the end
         with (
@@ -179,7 +185,7 @@ class _Bench:
 
 INTERFACES: dict[str, Callable[[_Bench], Iterator[Timing]]] = {
     name: getattr(_Bench, name)
-    for name in ("command", "job", "bare", "s3", "python", "pyfunc", "http")
+    for name in ("command", "job", "bare", "s3", "index", "python", "pyfunc", "http")
 }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from raycap.models.timing import clouds
+from raycap.models.clouds import clouds
 from raycap.pipelines import containers, storage
 from raycap.pipelines.offline.inputs import Inputs
 

@@ -61,12 +61,13 @@ class PlainLearner:
         )
         packed = pack_padded_sequence(torch.stack(columns, -1), lengths, True, enforce_sorted=False)
         (inputs, targets, owners), order = packed.data.T, packed.sorted_indices
+        assert order is not None
         context, state = decoder.start(Features(*(part[order] for part in features)))
         outputs = []
         for word in decoder.stack.project(decoder.embed(inputs)).split(packed.batch_sizes.tolist()):
             going, rows = tuple(part[: len(word)] for part in context), Rows(places[: len(word)], 1)
             output, state = decoder.step(word, [part[: len(word)] for part in state], going, rows)
             outputs.append(output)
-        logits = decoder.logits(torch.cat(outputs), context, packed.unsorted_indices[owners])
+        logits = decoder.logits(torch.cat(outputs), context, order.argsort()[owners])
         losses = F.cross_entropy(logits, targets, label_smoothing=label_smoothing, reduction="none")
         return losses.new_zeros(len(tokens)).index_add(0, owners, losses)

@@ -3,30 +3,38 @@
 import multiprocessing
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from statistics import fmean, median
+from typing import Any, NamedTuple
 
+import httpx
 import psutil
 import pyarrow as pa
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raycap.jobs.bench import processes
 from raycap.models.basis import main_axes
+from raycap.models.hardware import CPU_FP32
 from raycap.models.head import RetrievalHead, as_query
-from raycap.models.matcher import Matcher
+from raycap.models.text import TextTower
+from raycap.models.timing import seconds
+from raycap.pipelines.catalogue import Model
 from raycap.pipelines.columns import embedding_column
 from raycap.pipelines.index.search import Options, Searcher
 from raycap.pipelines.index.store import Edition, Index
 from raycap.pipelines.index.tables import SCHEMAS, Reader, Writer
 
-_QUERIES, _TOP = 200, 10
+_QUERIES, _WARM_QUERIES, _TOP = 200, 20, 10
 _BLOCK = 10_000
 _RESEMBLANCE = 0.6  # of a made-up vector to the real one that it comes from
 
 
 def bench_search(source: Index, count: int) -> dict[str, object]:
+    from raycap.jobs.bench.servers import raycap_server  # the fresh processes don't need Ray
+
     edition = source.published()
     model = source.model(edition)
     real = torch.tensor(
@@ -34,30 +42,45 @@ def bench_search(source: Index, count: int) -> dict[str, object]:
     )
     sentences = sorted(Reader(source, edition, "sentences").read("id", "caption"))
     texts = [text for _, text in sentences[:_QUERIES]]
-    queries = as_query(Matcher(model.bundle).embed_sentences(texts))
 
-    with tempfile.TemporaryDirectory() as folder:
-        index, started = Index(folder), time.perf_counter()
-        writers = {name: Writer(index, None, name) for name in SCHEMAS}
-        writers["images"].add(_rows(_made_up(real, model.bundle.head, count)))
-        index.keep_model(model)
-        versions = {name: writer.finish(None) for name, writer in writers.items()}
-        index.publish(Edition(model.name, model.digest, versions))
-        seconds = time.perf_counter() - started
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            found, times, memory = fresh.submit(_ask, index, texts).result()
+    with tempfile.TemporaryDirectory() as scratch:
+        index, vectors = Index(f"{scratch}/index"), f"{scratch}/vectors.pt"
+        built = seconds(lambda: _build(index, model, _made_up(real, model.bundle.head, count)))
+        torch.save(torch.cat(list(_made_up(real, model.bundle.head, count))), vectors)
+        began = time.time()
+        plain = _afresh(_ask_plainly, model.bundle.head, vectors, texts)
+        ours = _afresh(_ask, index, texts)
+        cold = processes.raycap("search", "--index", index.address, "--", texts[0], home=scratch)
+        with raycap_server(index) as url, httpx.Client(base_url=url, trust_env=False) as http:
+            served = _timed(
+                lambda q: http.get("/v1/search", params={"q": q}).raise_for_status(), texts
+            )
 
-    exact = _exact(queries, _made_up(real, model.bundle.head, count))
-    recall = fmean(len(set(a) & set(b)) / _TOP for a, b in zip(found, exact, strict=True))
+    found = (len(set(a) & set(b)) for a, b in zip(ours.answers, plain.answers, strict=True))
+    timings = (
+        ("Python", ours.median_seconds, plain.median_seconds),
+        ("HTTP", served.median_seconds, plain.median_seconds),
+        ("Command line, cold", cold.seconds, plain.first_answered - began),
+    )
     return {
         "vectors": count,
         "real_vectors": len(real),
-        "build_seconds": seconds,
-        "recall_at_10_percent": 100 * recall,
-        "median_ms": 1000 * median(times),
-        "slowest_ms": 1000 * max(times),
-        "memory_gb": memory / 1e9,
+        "build_seconds": built,
+        "recall_at_10_percent": 100 * fmean(found) / _TOP,
+        "memory_gb": ours.most_memory / 1e9,
+        "rows": [
+            {"interface": name, "seconds": ours, "plain_seconds": theirs, "ratio": theirs / ours}
+            for name, ours, theirs in timings
+        ],
     }
+
+
+def _build(index: Index, model: Model, vectors: Iterator[Tensor]) -> None:
+    writers = {name: Writer(index, None, name) for name in SCHEMAS}
+    writers["images"].add(_rows(vectors))
+    index.keep_model(model)
+    versions = {name: writer.finish(None) for name, writer in writers.items()}
+    index.publish(Edition(model.name, model.digest, versions))
 
 
 def _made_up(real: Tensor, head: RetrievalHead, count: int) -> Iterator[Tensor]:
@@ -81,21 +104,44 @@ def _rows(blocks: Iterator[Tensor]) -> Iterator[pa.Table]:
         )
 
 
-def _exact(queries: Tensor, blocks: Iterator[Tensor]) -> list[list[int]]:
-    scores = torch.cat([queries @ block.T for block in blocks], 1)
-    best: list[list[int]] = scores.topk(_TOP).indices.tolist()
-    return best
+class _Asked(NamedTuple):
+    answers: list[Any]
+    median_seconds: float
+    most_memory: int
+    first_answered: float  # as `time.time` tells it
 
 
-def _ask(index: Index, texts: Sequence[str]) -> tuple[list[list[int]], list[float], int]:
-    """Each query's hits and time, and the most memory held. Other texts warm the index up."""
-    searcher, found, times, memory = Searcher(index), [], [], 0
-    for text in texts[:20]:
-        searcher.by_text(f"not {text}", Options())
+def _afresh(ask: Callable[..., _Asked], *arguments: object) -> _Asked:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(ask, *arguments).result()
+
+
+def _timed(ask: Callable[[str], object], texts: Sequence[str]) -> _Asked:
+    """Other texts warm the index up."""
+    answers, times, memory = [], [], 0
+    ask("a photo")
+    first_answered = time.time()
+    for text in texts[:_WARM_QUERIES]:
+        ask(f"not {text}")
     for text in texts:
         started = time.perf_counter()
-        hits = searcher.by_text(text, Options(top=_TOP)).hits
+        answers.append(ask(text))
         times.append(time.perf_counter() - started)
-        found.append([int(hit["image"]) for hit in hits])
         memory = max(memory, psutil.Process().memory_info().rss)
-    return found, times, memory
+    return _Asked(answers, median(times), memory, first_answered)
+
+
+def _ask(index: Index, texts: Sequence[str]) -> _Asked:
+    searcher, options = Searcher(index), Options(top=_TOP)
+    return _timed(lambda q: [int(hit["image"]) for hit in searcher.by_text(q, options).hits], texts)
+
+
+def _ask_plainly(head: RetrievalHead, file: str, texts: Sequence[str]) -> _Asked:
+    """The text tower in fp32, and a product with every vector, all in memory. It is exact."""
+    tower, vectors = TextTower(CPU_FP32), torch.load(file)
+
+    def ask(text: str) -> object:
+        (query,) = as_query(head.embed_sentences(tower([text])))
+        return (vectors @ query).topk(_TOP).indices.tolist()
+
+    return _timed(ask, texts)

@@ -20,11 +20,11 @@ from raycap.serve.server import serving
 
 
 @contextmanager
-def raycap_server() -> Iterator[str]:
+def raycap_server(index: Index | None = None) -> Iterator[str]:
     with (
         tempfile.TemporaryDirectory() as nothing,
         patch.dict(os.environ, {KEY: "", "RAY_ADDRESS": ""}),
-        serving(Source("starter"), Index(nothing), *free_ports(1)) as server,
+        serving(Source("starter"), index or Index(nothing), free_ports(1)[0]) as server,
     ):
         yield server.url
 

@@ -5,7 +5,6 @@ import os
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
 from statistics import fmean
@@ -28,7 +27,7 @@ from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.request import Request
 from raycap.pipelines.training.train import best_bundle
 
-_STEPS, _WARM_STEPS = 24, 4  # of each loop in each stage
+_STEPS, _WARM_STEPS = 30, 20  # of each loop in each stage
 
 
 def bench_training(data: str, recipe: Recipe) -> dict[str, object]:
@@ -79,7 +78,7 @@ def _apart(loop: Callable[[Job, Stage], float], job: Job, stage: Stage) -> float
         patch.dict(os.environ, cluster.TORCH_ENV if loop is _bare else {}),
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh,
     ):
-        return fresh.submit(loop, deepcopy(job), stage).result()
+        return fresh.submit(loop, job, stage).result()
 
 
 def _plain(job: Job, stage: Stage) -> float:

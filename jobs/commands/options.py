@@ -42,3 +42,16 @@ Groups = Annotated[int | None, Option(help="Disjoint groups for mean and deviati
 Port = Annotated[int, Option(min=1, max=65535, help="The port to serve on.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show Ray's and MLflow's own messages.")]
+
+
+def hinted(
+    data: list[str],
+    image_column: str | None,
+    caption_column: str | None,
+    split_column: str | None = None,
+    images: str | None = None,
+) -> list[str]:
+    from raycap.pipelines.data.annotations import DataSet, Hints
+
+    hints = Hints(image_column, caption_column, split_column, images)
+    return [DataSet.at(address, hints) for address in data]

@@ -18,8 +18,8 @@ from raycap.jobs.commands.options import (
     Model,
     ModelName,
     SplitColumn,
+    hinted,
 )
-from raycap.jobs.commands.training import hinted
 from raycap.pipelines.settings import MODEL_NAME
 
 

@@ -26,13 +26,13 @@ def bench(
         str | None,
         Argument(help="A folder of photos. For train a data set, and for search an index."),
     ] = None,
-    count: Annotated[int | None, Option(min=64, help="How many images or vectors.")] = None,
+    count: Annotated[int | None, Option(min=8, help="How many images or vectors.")] = None,
     megapixels: Annotated[
         float | None, Option(min=1, max=100, help="Enlarge the photos to this size.")
     ] = None,
     interface: Annotated[
         list[str] | None,
-        Option(help="Only command, job, bare, s3, python, pyfunc or http. Repeatable."),
+        Option(help="Only command, job, bare, s3, index, python, pyfunc or http. Repeatable."),
     ] = None,
     bucket: Annotated[
         str | None, Option(metavar="s3://…", help="Also time S3, in a new folder here.")

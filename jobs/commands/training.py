@@ -20,25 +20,13 @@ from raycap.jobs.commands.options import (
     Settings,
     SplitColumn,
     Workers,
+    hinted,
 )
 from raycap.pipelines.settings import MODEL_NAME
 
 if TYPE_CHECKING:
     from raycap.pipelines.catalogue import Model
     from raycap.pipelines.recipes import Recipe
-
-
-def hinted(
-    data: list[str],
-    image_column: str | None,
-    caption_column: str | None,
-    split_column: str | None = None,
-    images: str | None = None,
-) -> list[str]:
-    from raycap.pipelines.data.annotations import DataSet, Hints
-
-    hints = Hints(image_column, caption_column, split_column, images)
-    return [DataSet.at(address, hints) for address in data]
 
 
 def _choose(

@@ -11,6 +11,7 @@ from raycap.pipelines.data.paths import is_image
 from raycap.pipelines.storage import File
 
 _ALPHANUMERIC = re.compile(r"[^\W_]")
+_BOX = re.compile(r"\d+(?= [\d ]*\.)(?: [\d.e-]+){4,}")  # YOLO keeps these in x.txt beside x.jpg
 
 
 @dataclass(slots=True)
@@ -40,6 +41,8 @@ def gather(layout: Layout, skipped: list[str]) -> list[Captioned]:
             fault = f"can't find {annotation.image}" if annotation.image else "it names no image"
         elif not _ALPHANUMERIC.search(caption):
             fault = "the caption has no words"
+        elif _BOX.fullmatch(caption):
+            fault = "this is an object detector's box, not a caption"
         elif "\ufffd" in caption:
             fault = "the caption holds bytes that were not UTF-8"
         elif len(caption) > MAX_CAPTION:

@@ -8,11 +8,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic_core import from_json
 
 from raycap.models.errors import RaycapError
-from raycap.pipelines import storage
+from raycap.pipelines import containers, storage
 from raycap.pipelines.data.text import DELIMITERS, read_lines, read_records
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
@@ -163,23 +162,15 @@ class _Parquet(Table):
     unit = "row"
 
     def _read_header(self, wanted: Sequence[Column]) -> list[str]:
-        with self._open() as file:
-            return list(file.schema_arrow.names)
+        with reading_parquet(self.address):
+            return list(containers.read_schema(self.address).names)
 
     def rows(self, names: Sequence[str] | None = None) -> Iterator[tuple[int, Sequence[Any]]]:
-        whole, names, first = not names, names or self.names, 1
-        with self._open() as file:
-            for batch in file.iter_batches(4096, columns=list(dict.fromkeys(names))):
-                columns = (batch[name].to_pylist() for name in names)
-                for number, values in enumerate(zip(*columns, strict=True), first):
-                    if not whole or any(value is not None for value in values):
-                        yield number, values
-                first += len(batch)
-
-    @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
-        with storage.open_file(self.address) as stream, reading_parquet(self.address):
-            yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        rows = containers.read_columns(self.address, list(names or self.names))
+        with reading_parquet(self.address):
+            for number, values in enumerate(rows, 1):
+                if names or any(value is not None for value in values):
+                    yield number, values
 
 
 @contextmanager

@@ -23,15 +23,11 @@ class NotTextError(RaycapError):
         super().__init__(f"{address}, line {line}: this is not UTF-8 text. Save the file as UTF-8.")
 
 
-def as_text(data: bytes, address: str) -> str:
+def read_text(address: str) -> str:
     try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+        return io.TextIOWrapper(io.BytesIO(storage.read(address)), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise NotTextError(address, error) from None
-
-
-def read_text(address: str) -> str:
-    return as_text(storage.read(address), address)
 
 
 def read_start(address: str) -> str:

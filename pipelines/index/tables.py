@@ -9,7 +9,7 @@ from typing import Any
 import lancedb
 import pyarrow as pa
 from lancedb.expr import col
-from lancedb.index import IvfRq
+from lancedb.index import BTree, IvfRq
 from torch import Tensor
 
 from raycap.models.head import SIZE
@@ -140,6 +140,7 @@ class Writer(Table):
         if _doublings(rows) > _doublings(self.first_count):
             config = IvfRq("dot", _clusters(rows), num_bits=5, max_iterations=10, sample_rate=64)
             self.lance.create_index("embedding", config=config)
+            self.lance.create_index("id", config=BTree())  # a gallery looks up each thumbnail
         in_use = published.versions[self.name] if published else self.first_version
         made = min(v["timestamp"] for v in self.lance.list_versions() if v["version"] >= in_use)
         self.lance.optimize(cleanup_older_than=datetime.now() - made + _GRACE)

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -117,11 +117,8 @@ class Export:
         return found
 
 
-def _checksum(file: IO[bytes]) -> str:
-    checksum = hashlib.sha256()
-    while chunk := file.read(2**23):
-        checksum.update(chunk)
-    return checksum.hexdigest()
+def _checksum(file: Any) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def earlier_captions(parts: Parts, ledger: Ledger) -> set[int]:

@@ -1,27 +1,43 @@
-"""The demo's model, and what a user does with it next."""
+"""The demo's model, and what a user does with it next.
+
+The commands run in a project that has packages with the names of ours. They are those of the
+Python environment that RAYCAP_TEST_INSTALL names, which CI makes from the wheel alone.
+"""
 
 import json
+import os
 import random
 import subprocess
 import sys
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from raycap.jobs.scenes import write_scenes
 from raycap.models.captioner import Captioner
 from raycap.pipelines import registry
 from raycap.pipelines.catalogue import load_model
 from raycap.pipelines.evaluation.metrics import cider
+from raycap.pipelines.ports import free_ports
 from raycap.pipelines.tracking import client
-from support.command import raycap, raycap_json
+from support import command
+from support.command import raycap, raycap_json, running
+from support.waiting import until
 
 MODEL = "models:/raycap-demo@champion"
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
+    project = tmp_path_factory.mktemp("project")
+    for name in ("models", "pipelines", "serve", "jobs"):
+        (project / name).mkdir()
+        (project / name / "__init__.py").write_text("raise ImportError('the project has its own')")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAYCAP_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.chdir(project)
+        if install := os.environ.get("RAYCAP_TEST_INSTALL"):
+            patch.setattr(command, "RAYCAP", f"{install}/bin/raycap")
         yield raycap("demo").stdout
 
 
@@ -81,3 +97,15 @@ print(mlflow.pyfunc.load_model({MODEL!r}).predict(images).to_json(orient="record
     nothing = {"HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     row = raycap_json("caption", photo, "--model", tmp_path / "bundle", **nothing)
     assert (good["caption"], bad["error"]) == (row["caption"], "the file is empty")
+
+
+def test_the_page_gives_the_caption_of_the_command_line(demo, unseen, chromium):
+    photo, (port,) = next(iter(unseen)), free_ports(1)
+    with running("serve", "--port", port, "--index", "none") as server:
+        caption = raycap_json("caption", photo)["caption"]
+        until(lambda: server.said("Serving starter"), 400)
+        with sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=chromium).new_page()
+            page.goto(f"http://127.0.0.1:{port}")
+            page.set_input_files("input[type=file]", photo)
+            expect(page.locator("#caption")).to_have_text(caption, timeout=120_000)

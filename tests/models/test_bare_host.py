@@ -48,3 +48,7 @@ def on_a_bare_host(tmp_path):
 
 def test_the_checks_pass(on_a_bare_host):
     assert on_a_bare_host("raycap.models.checks").count("passed: ") == len(checks.CHECKS)
+
+
+def test_the_timing_runs(on_a_bare_host):
+    assert "times as fast" in on_a_bare_host("raycap.models.timing", "4")

@@ -302,6 +302,7 @@ ONE = "image,caption\ne.jpg,A dog\n"
         ({"a.csv": "image,label\ne.jpg,dog\n"}, "no caption column.*--caption-column"),
         ({"a.csv": f"{ONE}f.jpg,café".encode("cp1252")}, "a.csv, line 3: this is not UTF-8"),
         ({"a.json": json.dumps(coco()).encode("utf-16")}, "a.json, line 1: this is not UTF-8"),
+        ({"e.txt": "0 0.5 0.25 0.1 1e-05\n"}, "e.txt, line 1: this is an object detector's box"),
         ({"e.txt": "café".encode("cp1252")}, "e.txt, line 1: this is not UTF-8"),
         ({"train.csv": ONE, "test.csv": ONE.encode("utf-16")}, "test.csv, line 1: this is not"),
         ({"a.json": json.dumps(coco())[:-9]}, "not in COCO's caption format.*line 1"),

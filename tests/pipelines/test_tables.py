@@ -59,7 +59,7 @@ def test_a_small_table_is_exact_and_a_large_one_finds_rows_added_later(tmp_path,
         reader, query = Reader(index, edition, NAME), vectors[end - 1]
         hits, exact = reader.nearest(query, 10, ["id"]), (vectors[:end] @ query).topk(10)
         sure = 10 if end == 1000 else 1
-        assert len(reader.lance.list_indices()) == (end > 1000)
+        assert len(reader.lance.list_indices()) == (2 if end > 1000 else 0)
         assert list(map(int, hits["id"].to_pylist()[:sure])) == exact.indices[:sure].tolist()
         assert hits["score"].to_pylist()[:sure] == pytest.approx(exact.values[:sure], abs=1e-5)
 
