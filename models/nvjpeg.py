@@ -99,7 +99,8 @@ def _groups(jpegs: dict[int, _Jpeg]) -> Iterator[dict[int, _Jpeg]]:
 def _squashed(image: Tensor, jpeg: _Jpeg) -> Tensor:
     """[3, height, width] → [SIDE, SIDE, 3], upright."""
     x = F.avg_pool2d(image[None].float(), jpeg.draft, ceil_mode=True)
-    x = F.interpolate(x, (SIDE, SIDE), mode="bicubic", antialias=True)
-    x = x[0].round_().clamp_(0, 255).to(torch.uint8).permute(1, 2, 0)
+    for size in ((x.shape[2], SIDE), (SIDE, SIDE)):  # Pillow rounds after each direction
+        x = F.interpolate(x, size, mode="bicubic", antialias=True).round_().clamp_(0, 255)
+    x = x[0].to(torch.uint8).permute(1, 2, 0)
     transposed, flipped = _UPRIGHT[jpeg.orientation]
     return (x.transpose(0, 1) if transposed else x).flip(flipped)

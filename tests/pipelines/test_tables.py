@@ -71,6 +71,8 @@ def test_quantising_keeps_the_best_hits_when_none_is_near(tmp_path, monkeypatch)
     writer = Writer(index, None, NAME)
     writer.add(rows(vectors))
     reader = Reader(index, finish(writer), NAME)
-    for query in F.normalize(torch.randn(5, SIZE)):
-        found = map(int, reader.nearest(query, 10, ["id"])["id"].to_pylist())
-        assert list(found) == (vectors @ query).topk(10).indices.tolist()
+    kept = 0
+    for query in F.normalize(torch.randn(20, SIZE)):
+        found = set(map(int, reader.nearest(query, 10, ["id"])["id"].to_pylist()))
+        kept += len(found.intersection((vectors @ query).topk(10).indices.tolist()))
+    assert kept >= 195  # of 200. Lance rotates the vectors at random, and takes no seed
