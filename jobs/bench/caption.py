@@ -7,7 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, cached_property
+from functools import cache, partial
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean, median
@@ -33,7 +33,7 @@ from raycap.pipelines.recipes import check_choice
 log = logging.getLogger(__name__)
 
 # What is timed warm has no start-up to spread, so a few photos give its rate.
-_PLAIN_PHOTOS = {"cpu": 320, "cuda": 5120}
+_PLAIN_PHOTOS = {"cpu": 160, "cuda": 5120}
 _BARE_SHARE = 5
 _LONE_CALLS, _COLD_RUNS, _CLIENTS = 15, 3, 16
 _MOST_UPLOADED_BYTES = 8e9
@@ -46,6 +46,11 @@ class Timing(NamedTuple):
     plain_seconds: float
     memory_gb: float | None = None
 
+    def row(self, ceiling: float) -> dict[str, object]:
+        rate, ratio = self.images / self.seconds, self.plain_seconds / self.seconds
+        figures = {"per_second": rate, "ratio": ratio, "ceiling_percent": 100 * rate / ceiling}
+        return self._asdict() | figures
+
 
 def bench_caption(
     files: Sequence[bytes], count: int, chosen: Sequence[str], bucket: str | None
@@ -54,15 +59,15 @@ def bench_caption(
         check_choice("interface", name, INTERFACES)
     if "s3" in chosen and not bucket:
         raise RaycapError("Timing S3 needs a --bucket to write its photos in.")
-    most, rows = ceiling(Hardware.detect(), "clip-resnet50"), []
+    timings, most = [], 0.0
     with tempfile.TemporaryDirectory() as scratch:
         bench = _Bench(files, count, scratch, bucket or "")
         for name in chosen or [name for name in INTERFACES if bucket or name != "s3"]:
+            most = max(most, ceiling(Hardware.detect(), bench.plain.bundle.backbone.name))
             for timing in INTERFACES[name](bench):
-                log.info(f"{timing.interface}: {timing.images:,} in {timing.seconds:.3g} s.")
-                rate, ratio = timing.images / timing.seconds, timing.plain_seconds / timing.seconds
-                figures = {"per_second": rate, "ratio": ratio, "ceiling_percent": 100 * rate / most}
-                rows.append(timing._asdict() | figures)
+                log.info(f"{timing.interface}: {timing.images:,} in {timing.seconds:,.2f} s.")
+                timings.append(timing)
+    rows = [timing.row(most) for timing in timings]
     return {"photo_mb": fmean(map(len, files)) / 1e6, "ceiling_per_second": most, "rows": rows}
 
 
@@ -74,11 +79,9 @@ class _Bench:
 
     def python(self) -> Iterator[Timing]:
         captioner = Captioner.load()
-        yield Timing(
-            "Python", 1, self._lone(lambda file: captioner.caption([file])), self._plain_lone
-        )
+        yield self._lone("Python", lambda file: captioner.caption([file]))
         taken = seconds(lambda: captioner.caption(map(storage.read, self.paths)))
-        yield Timing("Python", self.count, taken, self.count / self._plain_rate)
+        yield self._many("Python", self.paths, taken)
 
     def pyfunc(self) -> Iterator[Timing]:
         import mlflow.pyfunc
@@ -91,9 +94,9 @@ class _Bench:
 
         save_model(Bundle.load(STARTER), Path(self.scratch, "model"))
         model = mlflow.pyfunc.load_model(f"{self.scratch}/model")
-        yield Timing("MLflow pyfunc", 1, self._lone(predict), self._plain_lone)
+        yield self._lone("MLflow pyfunc", predict)
         taken = seconds(lambda: predict(*islice(cycle(self.files), self.count)))
-        yield Timing("MLflow pyfunc", self.count, taken, self.count / self._plain_rate)
+        yield self._many("MLflow pyfunc", self.paths, taken)
 
     def http(self) -> Iterator[Timing]:
         from raycap.jobs.bench.servers import plain_server, raycap_server
@@ -110,7 +113,7 @@ class _Bench:
             return median(answer.seconds for answer in lone), taken * self.count / answered
 
         with plain_server() as url:
-            plain = lone_and_many(url, min(self.count, _PLAIN_PHOTOS["cpu"] // 2))
+            plain = lone_and_many(url, min(self.count, _PLAIN_PHOTOS["cpu"]))
         with raycap_server() as url:
             ours = lone_and_many(url, self.count)
         yield from map(Timing, ["HTTP"] * 2, (1, self.count), ours, plain)
@@ -129,21 +132,19 @@ class _Bench:
         yield Timing("Command line, cold", 1, ours, plain)
 
     def job(self) -> Iterator[Timing]:
-        folder = self.scratch
-        yield self._job("Command line and Ray Data, disk", folder, self.count, self._plain_rate)
+        """The command with many photos, which is the Ray Data job."""
+        yield self._job("Command line, disk", self.scratch, self.paths)
 
     def index(self) -> Iterator[Timing]:
         """The baseline only captions, and keeps no vectors."""
         usage = processes.raycap("index", f"{self.scratch}/in", home=self.scratch)
-        plain = self.count / self._plain_rate
-        yield Timing("Indexing, disk", self.count, usage.seconds, plain, usage.all_processes_gb)
+        yield self._many("Indexing, disk", self.paths, usage.seconds, usage.all_processes_gb)
 
     def s3(self) -> Iterator[Timing]:
         folder = storage.join(storage.absolute(self.bucket), f"raycap-bench-{uuid.uuid4().hex}")
         count = min(self.count, int(_MOST_UPLOADED_BYTES / fmean(map(len, self.files))))
         try:
-            plain = self._plain_rate_on(copies(f"{folder}/in", self.files, count))
-            yield self._job("Command line and Ray Data, S3", folder, count, plain)
+            yield self._job("Command line, S3", folder, copies(f"{folder}/in", self.files, count))
         finally:
             storage.delete_folder(folder)
 
@@ -159,28 +160,28 @@ class _Bench:
         ):
             list(pool.map(_describe, blocks[:cores]))
             taken, done = seconds(lambda: list(pool.map(_describe, blocks))), sum(map(len, blocks))
-        yield Timing("Bare loop, without Ray", done, taken, done / self._plain_rate)
+        yield self._many("Bare loop, without Ray", self.paths[:done], taken)
 
-    def _job(self, label: str, folder: str, count: int, plain_rate: float) -> Timing:
+    def _job(self, label: str, folder: str, addresses: Sequence[str]) -> Timing:
         arguments = "caption", f"{folder}/in", "--output", f"{folder}/out"
         usage = processes.raycap(*arguments, home=self.scratch)
-        return Timing(label, count, usage.seconds, count / plain_rate, usage.all_processes_gb)
+        return self._many(label, addresses, usage.seconds, usage.all_processes_gb)
 
-    def _lone(self, caption: Callable[[bytes], object]) -> float:
+    def _lone(self, label: str, caption: Callable[[bytes], object]) -> Timing:
         files = islice(cycle(self.files), _LONE_CALLS)
-        return median(seconds(lambda: caption(file)) for file in files)  # noqa: B023
+        pairs = [[seconds(partial(f, file)) for f in (caption, self.plain.one)] for file in files]
+        ours, plain = map(median, zip(*pairs, strict=True))
+        return Timing(label, 1, ours, plain)
 
-    @cached_property
-    def _plain_lone(self) -> float:
-        return self._lone(self.plain.one)
-
-    @cached_property
-    def _plain_rate(self) -> float:
-        return self._plain_rate_on(self.paths)
-
-    def _plain_rate_on(self, addresses: Sequence[str]) -> float:
-        some = addresses[: _PLAIN_PHOTOS[self.plain.device.type]]
-        return best_rate(self.plain, Photos(self.plain.cnn, some, storage.read), self.plain.device)
+    def _many(
+        self, label: str, addresses: Sequence[str], taken: float, memory_gb: float | None = None
+    ) -> Timing:
+        """The baseline runs right after each of ours, since a machine's speed drifts."""
+        photos = Photos(
+            self.plain.cnn, addresses[: _PLAIN_PHOTOS[self.plain.device.type]], storage.read
+        )
+        plain = len(addresses) / best_rate(self.plain, photos, self.plain.device)
+        return Timing(label, len(addresses), taken, plain, memory_gb)
 
 
 INTERFACES: dict[str, Callable[[_Bench], Iterator[Timing]]] = {

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from statistics import fmean
 from unittest.mock import patch
@@ -95,5 +96,5 @@ def _bare(job: Job, stage: Stage) -> float:
 
 def _epoch_seconds(job: Job, step: Callable[[pa.Table], object]) -> float:
     batches = list(islice(epoch_batches(job.train, job.steps(1), 0, 1, [0]), _STEPS + _WARM_STEPS))
-    times = [seconds(lambda: step(batch)) for batch in batches]  # noqa: B023
+    times = [seconds(partial(step, batch)) for batch in batches]
     return fmean(times[-_STEPS:]) * job.steps(1)
