@@ -31,6 +31,14 @@ _PRIVATE = {
     "GLOO_SOCKET_IFNAME": "lo0" if psutil.MACOS else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+# With no dashboard nobody reads these, and our workers can't use the ones started ahead.
+_THRIFTY = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
 
 TOKEN_REMEDY = "Set RAY_AUTH_TOKEN to its token, or RAY_AUTH_MODE=disabled if it has none."
 _IN_A_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -113,7 +121,7 @@ def _private() -> Iterator[None]:
         others = set(psutil.Process().children())
         daemons: set[psutil.Process] = set()
         try:
-            with patch.dict(os.environ, HOME=folder):
+            with patch.dict(os.environ, _THRIFTY, HOME=folder):
                 ray.init(
                     "local",
                     num_cpus=usable_cpus(),
