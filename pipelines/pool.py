@@ -81,6 +81,7 @@ def _results(
     whole: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}
     data: Any = ray.data.from_arrow(pa.table({"start": [0]}))
     data.context.target_max_block_size = 1  # so that each row is passed on at once, and alone
+    data.context.memory_usage_poll_interval_s = None  # which takes over 1% of each actor's time
     # The feed bounds what is under way. Ray's own bound on a task's output would let the source
     # give only 20 blocks a second, however large the cluster.
     data.context.op_resource_reservation_enabled = False
