@@ -98,7 +98,10 @@ def _made_up(real: Tensor, head: RetrievalHead, count: int) -> Iterator[Tensor]:
 def _rows(blocks: Iterator[Tensor]) -> Iterator[pa.Table]:
     for number, block in enumerate(blocks):
         names = [str(number * _BLOCK + n) for n in range(len(block))]
-        columns = {"id": names, "image": names, "embedding": embedding_column(block)}
+        columns = dict.fromkeys(["id", "image", "caption"], names) | {
+            "references": pa.array([[]] * len(block), pa.list_(pa.string())),
+            "embedding": embedding_column(block),
+        }
         yield pa.table(
             {field.name: pa.nulls(len(block), field.type) for field in SCHEMAS["images"]} | columns
         )
