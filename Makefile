@@ -23,9 +23,8 @@ wheel:
 	rm -rf build/lib dist
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
-# Tests share their cores, where threads that spin while they wait would starve each other.
 test: install
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy and import-linter can't follow the package-dir mapping, so they get a folder of links.
 lint: install
