@@ -118,7 +118,6 @@ def _take_followers(maps: fx.GraphModule, conv: fx.Node) -> bool:
         conv.args = (*conv.args, user.args[1])
         _absorb(conv, user)
         user, *others = conv.users
-    relu = not others and user.op == "call_module"
-    if relu := relu and isinstance(maps.get_submodule(str(user.target)), nn.ReLU):
+    if relu := not others and user in calls(maps, nn.ReLU):
         _absorb(conv, user)
     return relu
