@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raycap.models.batches import decode_batches
 from raycap.models.bundle import STARTER, Bundle
 from raycap.models.decoding import Decoding
 from raycap.models.encoders import Encoder, Features
@@ -19,7 +19,6 @@ from raycap.models.errors import ImageError
 from raycap.models.gaze import gaze
 from raycap.models.hardware import Hardware
 from raycap.models.images import Pixels
-from raycap.models.nvjpeg import decode_all
 from raycap.models.replay import ReplayedSearch
 from raycap.models.search import search
 
@@ -65,12 +64,14 @@ class FeatureCaptioner:
         return list(zip(vocabulary.split(caption), maps[0, :-1].float().cpu(), strict=True))
 
     def _caption(self, sentences: list[list[int]], scores: list[float], top: int) -> Caption:
-        distinct: dict[str, Caption] = {}
+        distinct: dict[str, float] = {}
         for text, score in zip(map(self.bundle.vocabulary.decode, sentences), scores, strict=True):
             if score > -inf or not distinct:
-                distinct.setdefault(text, Caption(text, score))
-        best, *others = list(distinct.values())[:top]
-        return replace(best, alternatives=tuple(others))
+                distinct.setdefault(text, score)
+            if len(distinct) == top:
+                break
+        best, *others = distinct.items()
+        return Caption(*best, tuple(Caption(*other) for other in others))
 
 
 class Captioner:
@@ -90,12 +91,9 @@ class Captioner:
     def caption(self, files: Iterable[bytes]) -> list[Caption | ImageError]:
         """For each file's content, its caption or the reason that it has none."""
         results: list[Caption | ImageError] = []
-        files = iter(files)
-        while batch := list(islice(files, BATCH)):
-            images = decode_all(batch, self.encoder.hardware.device)
-            good = [image for image in images if isinstance(image, Tensor)]
-            captions = iter(self.caption_features(self.features(torch.stack(good))) if good else ())
-            results += [next(captions) if isinstance(i, Tensor) else i for i in images]
+        for pixels, errors in decode_batches(files, BATCH, self.encoder.hardware.device):
+            captions = iter(self.caption_features(self.features(pixels)) if len(pixels) else ())
+            results += [error or next(captions) for error in errors]
         return results
 
     def features(self, images: Tensor | Sequence[Pixels]) -> Features:

@@ -124,6 +124,8 @@ def _rewritten(
             fusion.use_winograd(maps)
         if torch.backends.mkldnn.is_available():
             fusion.fuse(maps)
+    elif torch.version.cuda:  # AMD's cards also go by that name, and have no cuDNN
+        fusion.fuse(maps, fusion.CudnnConv)
     if calibration:
         int8.quantise(maps, calibration)
     # Rounding the pixels and the first filters to bf16 costs CLIP as much as all the rest.

@@ -1,8 +1,8 @@
 """Rewrites a frozen CNN for inference.
 
-On a CPU, PyTorch repacks a convolution's weights at every call, then passes over its output
-again for the shortcut and for the ReLU. oneDNN can do all that in the convolution. These are the
-operators that `torch.compile` would pick, without the minute that it takes to pick them.
+PyTorch passes over a convolution's output again for the shortcut and for the ReLU, and on a CPU
+it repacks the weights at every call. oneDNN and cuDNN can do all that in the convolution. These
+operators are as fast as `torch.compile`'s, without the minute that it takes to pick them.
 """
 
 import operator
@@ -56,6 +56,18 @@ class FusedConv(nn.Module):
         return y
 
 
+class CudnnConv(FusedConv):
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        padding, stride, dilation, groups = self.geometry
+        options = self.bias, stride, padding, dilation, groups
+        if not self.relu:
+            y = torch.conv2d(x, self.weight, *options)
+            return y if shortcut is None else y.add_(shortcut)
+        if shortcut is None:
+            return torch.cudnn_convolution_relu(x, self.weight, *options)
+        return torch.cudnn_convolution_add_relu(x, self.weight, shortcut, 1, *options)
+
+
 def traced(cnn: nn.Module) -> fx.GraphModule:
     """`FeatureMaps` of `cnn`, which it takes over, with the batch norms folded away."""
     _fold_batch_norms(cnn)
@@ -72,9 +84,9 @@ def use_winograd(maps: fx.GraphModule) -> None:
             maps.set_submodule(str(node.target), WinogradConv(conv))
 
 
-def fuse(maps: fx.GraphModule) -> None:
+def fuse(maps: fx.GraphModule, kind: type[FusedConv] = FusedConv) -> None:
     for node, conv in calls(maps, nn.Conv2d).items():
-        maps.set_submodule(str(node.target), FusedConv(conv, _take_followers(maps, node)))
+        maps.set_submodule(str(node.target), kind(conv, _take_followers(maps, node)))
     maps.recompile()
 
 

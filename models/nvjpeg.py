@@ -1,25 +1,24 @@
-"""Decodes many files at once, and on a GPU has nvJPEG take the ordinary JPEGs among them.
+"""Decodes ordinary JPEGs on a GPU, to the pixels that `images.decode` gives.
 
-It follows `images.decode` step by step. Whatever is unusual or damaged goes to that decoder.
+Whatever is unusual or damaged is left to that decoder.
 """
 
 import io
 import struct
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import ExifTags, Image
 from torch import Tensor
 
-from raycap.models.errors import ImageError
-from raycap.models.images import DECODERS, MAX_BYTES, SIDE, try_decode
+from raycap.models.images import MAX_BYTES, SIDE
+from raycap.models.squash import Axis, squash
 
 _MOST_PIXELS = 64_000_000  # in an image
-_GROUP_PIXELS = 256_000_000  # in the GPU's memory at a time
+_GROUP_PIXELS = 192_000_000  # in the GPU's memory at a time, at 15 bytes each
 _MOST_SHRINKING = 6  # beyond this Pillow's resizing takes a short cut, as for a panorama
 # By EXIF orientation: whether to transpose, and which axes to flip after that.
 _UPRIGHT = {
@@ -35,72 +34,76 @@ _UPRIGHT = {
 
 
 class _Jpeg(NamedTuple):
-    data: bytes
-    pixels: int
-    draft: int  # by how much libjpeg would shrink it as it decodes
+    across: Axis
+    down: Axis
     orientation: int
+    place: int
 
 
-def decode_all(files: Sequence[bytes], device: torch.device) -> list[Tensor | ImageError]:
-    """Each as [SIDE, SIDE, 3] on `device`, or the reason that it can't be decoded."""
-    done = decode_jpegs(files, device) if device.type == "cuda" else {}
-    others = [n for n in range(len(files)) if n not in done]
-    with ThreadPoolExecutor(DECODERS) as threads:
-        rest = dict(zip(others, threads.map(try_decode, (files[n] for n in others)), strict=True))
-    images = (done[n] if n in done else rest[n] for n in range(len(files)))
-    return [
-        i if isinstance(i, Tensor | ImageError) else torch.tensor(i, device=device) for i in images
-    ]
-
-
-def decode_jpegs(files: Sequence[bytes], device: torch.device) -> dict[int, Tensor]:
-    """The ordinary JPEGs, by their place among `files`."""
+def decode_jpegs(
+    files: Sequence[bytes], device: torch.device
+) -> Iterator[tuple[list[int], Tensor]]:
+    """Groups of the ordinary JPEGs: their places among `files`, and their pixels."""
     from torchvision.io import decode_jpeg
 
-    done: dict[int, Tensor] = {}
-    for group in _groups({n: jpeg for n, data in enumerate(files) if (jpeg := _ordinary(data))}):
-        data = [torch.frombuffer(bytearray(j.data), dtype=torch.uint8) for j in group.values()]
-        with suppress(RuntimeError):  # it doesn't tell which of them is damaged
+    jpegs = (_ordinary(data, place, device) for place, data in enumerate(files))
+    for group in _groups(sorted(filter(None, jpegs))):
+        across, down, orientations, places = map(list, zip(*group, strict=True))
+        data = [torch.from_dlpack(np.frombuffer(files[place], np.uint8)) for place in places]
+        if device.type == "cuda":
+            # torchvision takes memory that this stream has freed, and fills it in another.
+            torch.cuda.current_stream(device).synchronize()
+        try:
             images = decode_jpeg(data, "RGB", device)
-            done |= dict(zip(group, map(_squashed, images, group.values()), strict=True))
-    return done
+        except RuntimeError:  # it doesn't tell which of them is damaged
+            continue
+        pixels = squash(images, across, down)
+        for n, orientation in enumerate(orientations):
+            if orientation != 1:
+                transposed, flipped = _UPRIGHT[orientation]
+                pixels[n] = (pixels[n].transpose(0, 1) if transposed else pixels[n]).flip(flipped)
+        yield places, pixels
 
 
-def _ordinary(data: bytes) -> _Jpeg | None:
+def _ordinary(data: bytes, place: int, device: torch.device) -> _Jpeg | None:
     if len(data) > MAX_BYTES or not data.endswith(b"\xff\xd9"):  # nvJPEG accepts truncated files
         return None
     with suppress(
         OSError, SyntaxError, TypeError, ValueError, struct.error, Image.DecompressionBombError
     ):
-        image = Image.open(io.BytesIO(data), formats=["JPEG"])
-        width, pixels = image.width, image.width * image.height
+        image: Any = Image.open(io.BytesIO(data), formats=["JPEG"])
+        width, height = image.size
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         image.draft(None, (SIDE, SIDE))
         if (
             (image.format, image.mode) == ("JPEG", "RGB")
             and image.info.get("adobe_transform") != 0  # stored as RGB, not as YCbCr
-            and pixels <= _MOST_PIXELS
+            and not image.info.get("progressive")  # which nvJPEG does on one core of the host
+            and width * height <= _MOST_PIXELS
             and max(image.size) < _MOST_SHRINKING * SIDE
             and orientation in _UPRIGHT
         ):
-            return _Jpeg(data, pixels, round(width / image.width), orientation)
+            draft, (luma, chroma, _) = round(width / image.width), image.layer
+            paired = [luma[n] == 2 * chroma[n] for n in (1, 2)]
+            # For a draft, libjpeg decodes 4:2:0's colour at twice the size. Otherwise it
+            # interpolates, which nvJPEG doesn't. On a CPU, torchvision has done so already.
+            if (all(paired) and draft > 1) or (device.type == "cpu" and draft == 1):
+                paired = [False, False]
+            across, down = map(Axis, (width, height), (draft, draft), paired)
+            return _Jpeg(across, down, orientation, place)
     return None
 
 
-def _groups(jpegs: dict[int, _Jpeg]) -> Iterator[dict[int, _Jpeg]]:
-    groups: dict[int, dict[int, _Jpeg]] = {}
-    pixels = 0
-    for n, jpeg in jpegs.items():
-        pixels += jpeg.pixels
-        groups.setdefault(pixels // _GROUP_PIXELS, {})[n] = jpeg
-    return iter(groups.values())
-
-
-def _squashed(image: Tensor, jpeg: _Jpeg) -> Tensor:
-    """[3, height, width] → [SIDE, SIDE, 3], upright."""
-    x = F.avg_pool2d(image[None].float(), jpeg.draft, ceil_mode=True)
-    for size in ((x.shape[2], SIDE), (SIDE, SIDE)):  # Pillow rounds after each direction
-        x = F.interpolate(x, size, mode="bicubic", antialias=True).round_().clamp_(0, 255)
-    x = x[0].to(torch.uint8).permute(1, 2, 0)
-    transposed, flipped = _UPRIGHT[jpeg.orientation]
-    return (x.transpose(0, 1) if transposed else x).flip(flipped)
+def _groups(jpegs: Sequence[_Jpeg]) -> Iterator[list[_Jpeg]]:
+    """Of JPEGs in order of width. Each takes the room of its group's widest and tallest."""
+    group: list[_Jpeg] = []
+    height = 0
+    for jpeg in jpegs:
+        height = max(height, jpeg.down.length)
+        room = max(jpeg.across.length, SIDE) * max(height, SIDE)
+        if group and (len(group) + 1) * room > _GROUP_PIXELS:
+            yield group
+            group, height = [], jpeg.down.length
+        group.append(jpeg)
+    if group:
+        yield group

@@ -5,6 +5,7 @@ search and every core. It is timed warm, at its best batch size, and it stores n
 """
 
 import io
+import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -71,13 +72,15 @@ def best_rate(work: Callable[[Tensor], object], photos: Photos, device: torch.de
     """Images a second. Each batch size is tried on a fifth of the photos, and the best on all."""
     order: list[list[int]] = []
     cores = torch.get_num_threads()
+    # Forking this process is unsafe once it has threads, and a fresh one imports torch for seconds.
+    multiprocessing.set_forkserver_preload([__name__])
     loader = DataLoader(
         photos,
         batch_sampler=order,
         num_workers=cores,
         pin_memory=device.type == "cuda",
         persistent_workers=True,
-        multiprocessing_context="spawn",
+        multiprocessing_context="forkserver",
     )
 
     def rate(size: int, count: int) -> float:

@@ -38,7 +38,9 @@ class ReplayedSearch:
 class _Recording:
     def __init__(self, decoder: Decoder, inputs: Features, decoding: Decoding) -> None:
         self.inputs, self.decoding, self.playing = inputs, decoding, threading.Lock()
-        stream, memory = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        # Streams are dealt out in turn from a few of each priority, and all others' are of the
+        # usual one. Were this one theirs too, their work would be recorded.
+        stream, memory = torch.cuda.Stream(priority=-1), torch.cuda.graph_pool_handle()
         stream.wait_stream(torch.cuda.current_stream())
         # Libraries set themselves up at their first call, which can't be recorded.
         with torch.cuda.stream(stream):

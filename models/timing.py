@@ -1,30 +1,29 @@
-"""Times captioning beside plain PyTorch, with nothing but `models/`: no network and no photos.
-
-python -m raycap.models.timing [IMAGES]
-"""
+"""Times captioning beside plain PyTorch, with nothing but `models/` and no network."""
 
 import platform
-import sys
 import time
-from collections.abc import Callable
+from argparse import ArgumentParser
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from raycap.models.bundle import STARTER, Bundle
-from raycap.models.captioner import Captioner
-from raycap.models.clouds import clouds
+from raycap.models.captioner import BATCH, Captioner
 from raycap.models.encoders import Encoder, random_cnn
 from raycap.models.fusion import FeatureMaps
 from raycap.models.hardware import Hardware
 from raycap.models.images import SIDE
+from raycap.models.pictures import clouds, enlarged
 from raycap.models.plain import Photos, PlainCaptioner, best_rate
 
 _MATRIX = {"cpu": 2048, "cuda": 8192}
+LONE_CALLS = 15
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -33,6 +32,16 @@ def seconds(work: Callable[[], object]) -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - started
+
+
+def lone_seconds(
+    caption: Callable[[bytes], object], plain: PlainCaptioner, files: Sequence[bytes]
+) -> tuple[float, float]:
+    """The median for one file at a time: ours, and the baseline's."""
+    some = islice(cycle(files), LONE_CALLS)
+    pairs = [[seconds(partial(f, file)) for f in (caption, plain.one)] for file in some]
+    ours, theirs = map(median, zip(*pairs, strict=True))
+    return ours, theirs
 
 
 def describe(hardware: Hardware) -> str:
@@ -62,22 +71,36 @@ def ceiling(hardware: Hardware, encoder: str) -> float:
     return peak_operations(hardware, dtype) / float(counter.get_total_flops())
 
 
-def main(count: int) -> None:
+def main(files: Sequence[bytes], count: int) -> None:
     hardware, bundle = Hardware.detect(), Bundle.load(STARTER)
-    name, files = bundle.backbone.name, list(islice(cycle(clouds(32)), count))
+    name, files = bundle.backbone.name, list(islice(cycle(files), count))
     # Random features would never end a sentence, so both sides are held to a usual length.
     bundle, cnn = bundle.decoded_with(min_words=12, max_words=12), random_cnn(name)
     ours = Captioner(bundle, Encoder(name, deepcopy(cnn), hardware, bundle.backbone.calibration()))
-    ours.caption(files[:256])
-    rate = count / seconds(lambda: ours.caption(files))
     plain = PlainCaptioner(bundle, cnn, hardware.device)
-    baseline = best_rate(plain, Photos(cnn, files, bytes), hardware.device)
     print(describe(hardware))
-    print(f"raycap {rate:,.1f} images a second, plain PyTorch {baseline:,.1f}")
-    print(
-        f"{rate / baseline:.2f} times as fast, {rate / ceiling(hardware, name):.0%} of the ceiling"
-    )
+
+    lone, plain_lone = lone_seconds(lambda file: ours.caption([file]), plain, files)
+    print(f"One image: raycap {1000 * lone:,.1f} ms, plain PyTorch {1000 * plain_lone:,.1f}")
+    ours.caption(files[: 2 * BATCH + count % BATCH])
+    rate = count / seconds(lambda: ours.caption(files))
+    baseline = best_rate(plain, Photos(cnn, files, bytes), hardware.device)
+    print(f"{count:,} images: raycap {rate:,.1f} a second, plain PyTorch {baseline:,.1f}")
+    share = rate / ceiling(hardware, name)
+    print(f"{rate / baseline:.2f} times as fast, {share:.0%} of the ceiling")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 8192)
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("photos", nargs="?", type=Path, help="a folder of .jpg files")
+    parser.add_argument("--count", type=int, default=32768 if torch.cuda.is_available() else 320)
+    parser.add_argument("--megapixels", type=float, help="enlarge 16 of the photos to this")
+    given = parser.parse_args()
+    photos = (
+        list(map(Path.read_bytes, sorted(given.photos.glob("*.jpg"))))
+        if given.photos
+        else clouds(min(given.count, 32))
+    )
+    if given.megapixels:
+        photos = [enlarged(photo, given.megapixels) for photo in photos[:16]]
+    main(photos, given.count)

@@ -7,7 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean, median
@@ -24,7 +24,7 @@ from raycap.models.captioner import Captioner
 from raycap.models.errors import RaycapError
 from raycap.models.hardware import Hardware
 from raycap.models.plain import Photos, PlainCaptioner, best_rate
-from raycap.models.timing import ceiling, seconds
+from raycap.models.timing import LONE_CALLS, ceiling, lone_seconds, seconds
 from raycap.pipelines import cluster, storage
 from raycap.pipelines.entries import Entry, in_blocks, load
 from raycap.pipelines.offline.describer import Describer
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 # What is timed warm has no start-up to spread, so a few photos give its rate.
 _PLAIN_PHOTOS = {"cpu": 160, "cuda": 5120}
 _BARE_SHARE = 5
-_LONE_CALLS, _COLD_RUNS, _CLIENTS = 15, 3, 16
+_COLD_RUNS, _CLIENTS = 3, 16
 _MOST_UPLOADED_BYTES = 8e9
 
 
@@ -102,7 +102,7 @@ class _Bench:
         from raycap.jobs.bench.servers import plain_server, raycap_server
 
         def lone_and_many(url: str, count: int) -> tuple[float, float]:
-            lone = send_photos(url, self.files, 1, lambda done: len(done) >= _LONE_CALLS)
+            lone = send_photos(url, self.files, 1, lambda done: len(done) >= LONE_CALLS)
             done: list[Any] = []
             taken = seconds(
                 lambda: done.extend(
@@ -168,10 +168,7 @@ class _Bench:
         return self._many(label, addresses, usage.seconds, usage.all_processes_gb)
 
     def _lone(self, label: str, caption: Callable[[bytes], object]) -> Timing:
-        files = islice(cycle(self.files), _LONE_CALLS)
-        pairs = [[seconds(partial(f, file)) for f in (caption, self.plain.one)] for file in files]
-        ours, plain = map(median, zip(*pairs, strict=True))
-        return Timing(label, 1, ours, plain)
+        return Timing(label, 1, *lone_seconds(caption, self.plain, self.files))
 
     def _many(
         self, label: str, addresses: Sequence[str], taken: float, memory_gb: float | None = None

@@ -1,22 +1,17 @@
 """As many photos as a benchmark wants, made from the few that it is given."""
 
-import io
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from raycap.models.clouds import clouds
+from raycap.models.pictures import clouds, enlarged
 from raycap.pipelines import containers, storage
 from raycap.pipelines.offline.inputs import Inputs
 
 _DISTINCT, _DISTINCT_LARGE = 256, 32
 _FOLDER = 10_000  # links to one file, of which a file system allows only so many
-_GRAIN = 4  # levels. An enlargement without a sensor's noise would be too quick to decode
 
 
 def originals(folder: str | None, megapixels: float | None = None) -> list[bytes]:
@@ -24,17 +19,7 @@ def originals(folder: str | None, megapixels: float | None = None) -> list[bytes
     count = _DISTINCT_LARGE if megapixels else _DISTINCT
     entries = islice(Inputs([folder]), count) if folder else ()
     files = [containers.read(entry.image) for entry in entries] or clouds(_DISTINCT_LARGE)
-    return [_enlarged(data, megapixels) for data in files] if megapixels else files
-
-
-def _enlarged(data: bytes, megapixels: float) -> bytes:
-    image = Image.open(io.BytesIO(data)).convert("RGB")
-    factor = (megapixels * 1e6 / (image.width * image.height)) ** 0.5
-    pixels = np.asarray(image.resize((round(image.width * factor), round(image.height * factor))))
-    grain = _GRAIN * np.random.default_rng(0).standard_normal((*pixels.shape[:2], 1), np.float32)
-    image = Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8))
-    image.save(file := io.BytesIO(), "JPEG", quality=92)
-    return file.getvalue()
+    return [enlarged(data, megapixels) for data in files] if megapixels else files
 
 
 def copies(folder: str, files: Sequence[bytes], count: int) -> list[str]:

@@ -51,4 +51,4 @@ def test_the_checks_pass(on_a_bare_host):
 
 
 def test_the_timing_runs(on_a_bare_host):
-    assert "times as fast" in on_a_bare_host("raycap.models.timing", "4")
+    assert "times as fast" in on_a_bare_host("raycap.models.timing", "--count=4")

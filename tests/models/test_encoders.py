@@ -8,12 +8,12 @@ import torch
 from raycap.jobs.scenes import Scene
 from raycap.models.backbone import Backbone
 from raycap.models.basis import COMPONENTS, Basis
+from raycap.models.batches import decode_batches
 from raycap.models.bundle import STARTER, Bundle
 from raycap.models.checks import plain_features, relative_error
 from raycap.models.encoders import ENCODERS, REGIONS, Encoder, Features
 from raycap.models.errors import RaycapError
 from raycap.models.hardware import CPU_FP32, Hardware
-from raycap.models.nvjpeg import decode_all
 from raycap.models.tunable import TunableEncoder
 from raycap.models.winograd import WinogradConv
 from support import tiny
@@ -37,7 +37,7 @@ def test_pretrained_features_are_timms(name):
 def test_int8_keeps_the_features_of_photos_and_drawings(photos, dtype):
     bundle, scene = Bundle.load(STARTER), Scene("large", "red", "circle", "white")
     files = [*map(Path.read_bytes, list(photos)[:5]), tiny.encoded(scene.draw(random.Random(0)))]
-    batch = torch.stack(decode_all(files, CPU_FP32.device))
+    ((batch, _),) = decode_batches(files, len(files), CPU_FP32.device)
     expected = bundle.basis.project(plain_features("clip-resnet50", bundle.backbone.load(), batch))
     ours = bundle.backbone.encoder(Hardware(CPU_FP32.device, dtype, int8=True))(batch)
     for a, b in zip(bundle.basis.project(ours), expected, strict=True):
