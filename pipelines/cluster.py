@@ -22,14 +22,14 @@ from ray.exceptions import AuthenticationError
 from raycap.models.errors import RaycapError
 from raycap.pipelines import reach, settings, shipping
 
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if psutil.MACOS else "lo", "NCCL_SOCKET_IFNAME": "lo"}
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what binds to loopback
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one report is sent even when disabled
     "RAY_AUTH_MODE": "token",  # keeps out the machine's other users
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    "GLOO_SOCKET_IFNAME": "lo0" if psutil.MACOS else "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
+    **ON_LOOPBACK,
 }
 # With no dashboard nobody reads these, and our workers can't use the ones started ahead.
 _THRIFTY = {

@@ -32,7 +32,7 @@ IndexName = Annotated[
 Parent = Annotated[str | None, Option("--from", metavar="MODEL", help="A model to continue.")]
 Epochs = Annotated[int | None, Option(help="The most epochs to train for.")]
 Workers = Annotated[
-    int | None, Option(help="Workers for each recipe. Default: a share of the GPUs, or one.")
+    int | None, Option(help="Workers for each recipe. Default: a share of the GPUs or cores.")
 ]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a recipe's setting.")

@@ -3,9 +3,8 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
-from typing import NamedTuple
 
 import ray
 from ray.train import (
@@ -21,42 +20,15 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines import cluster, patience, storage
+from raycap.pipelines.training.crew import Crew, smaller
 from raycap.pipelines.training.job import Epoch, Job
 from raycap.pipelines.training.rendezvous import OneMachineConfig
 from raycap.pipelines.training.worker import train_loop
 
 log = logging.getLogger(__name__)
 
-_MOST_THREADS = 16  # a step's matrices are too small to keep more busy
 _TIMEOUT_S = 600  # for one worker to wait on the others
 _ROOM_S = 20  # to wait for room, before planning again
-
-
-class Crew(NamedTuple):
-    jobs: int  # at a time
-    workers: int  # for each job
-    threads: int  # for each worker
-
-
-def plan_crew(workers: int | None, jobs: int, cpus: Sequence[int], gpus: int, batch: int) -> Crew:
-    """For nodes with these `cpus`. Jobs side by side use cores far better than threads do."""
-    if workers is None:
-        workers = min(gpus // jobs, batch) or 1
-    room, kind = (gpus, "GPUs") if gpus else (sum(cpus), "CPUs")
-    if not 1 <= workers <= min(room, batch):
-        raise RaycapError(
-            f"Can't train with {workers} workers: the cluster has {room} {kind}, and a batch has "
-            f"{batch} images. Ask for 1 to {min(room, batch)}."
-        )
-    jobs, threads = min(jobs, room // workers), range(1, _MOST_THREADS + 1)
-    fitting = (n for n in threads if sum(c // n for c in cpus) >= jobs * workers)
-    return Crew(jobs, workers, 1 if gpus else max(fitting))
-
-
-def smaller(crew: Crew, cpus: Sequence[int], gpus: int) -> Crew:
-    """For a job that found no room, because nodes were lost or others hold their cores."""
-    workers = min(crew.workers, gpus or sum(cpus)) or 1
-    return Crew(crew.jobs, workers, crew.threads // 2 or 1)
 
 
 def fit(job: Job, crew: Crew) -> Iterator[list[Epoch]]:

@@ -39,6 +39,11 @@ def kept_epoch(history: Sequence[Epoch]) -> Epoch:
     )
 
 
+def step_images(recipe: Recipe, images: int) -> int:
+    """In full batches, a small data set would get too few steps to learn."""
+    return min(recipe.batch_size, max(images // _FEWEST_STEPS, 2))
+
+
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe
@@ -53,10 +58,9 @@ class Job:
         return [own for piece in self.train for own in piece.captions]
 
     def steps(self, workers: int) -> int:
-        """In an epoch. In full batches, a small data set would get too few steps to learn."""
+        """In an epoch."""
         images = len(self.captions)
-        size = min(self.recipe.batch_size, max(images // _FEWEST_STEPS, 2))
-        return min(ceil(images / size), images // workers)
+        return min(ceil(images / step_images(self.recipe, images)), images // workers)
 
     def objective(self, stage: Stage) -> Objective:
         if stage.name == "likelihood":

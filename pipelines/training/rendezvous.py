@@ -16,7 +16,7 @@ from ray.train.torch import TorchConfig
 from raycap.pipelines.training.sums import share_memory_in
 
 
-def _join(backend: str, folder: str, rank: int, workers: int, timeout_s: int) -> None:
+def join(backend: str, folder: str, rank: int, workers: int, timeout_s: int) -> None:
     store = dist.FileStore(f"{folder}/store", workers)
     timeout = timedelta(seconds=timeout_s)
     dist.init_process_group(backend, store=store, rank=rank, world_size=workers, timeout=timeout)
@@ -36,7 +36,7 @@ class _FileBackend(Backend):
         ray.get(
             [
                 worker_group.execute_single_async(
-                    n, _join, backend, self.folder, n, workers, timeout
+                    n, join, backend, self.folder, n, workers, timeout
                 )
                 for n in range(workers)
             ]

@@ -18,9 +18,10 @@ from raycap.pipelines.data.manifest import Manifest
 from raycap.pipelines.lease import lease
 from raycap.pipelines.recipes import Recipe
 from raycap.pipelines.tracking import Run
-from raycap.pipelines.training.fit import Crew, fit, plan_crew
+from raycap.pipelines.training.crew import Crew, plan_crew, usual_workers
+from raycap.pipelines.training.fit import fit
 from raycap.pipelines.training.head import HeadData, fit_head
-from raycap.pipelines.training.job import Epoch, Job, kept_epoch
+from raycap.pipelines.training.job import Epoch, Job, kept_epoch, step_images
 from raycap.pipelines.training.network import Network
 from raycap.pipelines.training.polish import polished
 from raycap.pipelines.training.request import Request
@@ -68,8 +69,13 @@ def _train_side_by_side(
     workers: int | None,
     leases: Mapping[str, Callable[[], None]],
 ) -> None:
-    batch = min(min(request.recipe.batch_size, len(request.examples)) for request in requests)
-    crew = plan_crew(workers, len(requests), cluster.node_cpus(), cluster.gpus(), batch)
+    room = len(requests), cluster.node_cpus(), cluster.gpus()
+    if workers is None:
+        workers = usual_workers(
+            *room, min(step_images(r.recipe, len(r.examples)) for r in requests)
+        )
+    batch = min(min(r.recipe.batch_size, len(r.examples)) for r in requests)
+    crew = plan_crew(workers, *room, batch)
     # Every job's features come first: extracting them wants the whole cluster.
     runs = deque(
         _run(r, r.job(), HeadData(r.examples, r.validation), model_name, crew, leases[r.key])
@@ -113,7 +119,7 @@ def _run(
         best = kept_epoch(history)
         run.log_metrics({"best_epoch": best.number, "best_val_cider": best.metrics["val_cider"]})
         bundle = replace(best_bundle(job), curves=[epoch.metrics for epoch in history])
-        with _threads(crew.threads):  # the other cores may be another job's
+        with _threads(crew.workers * crew.threads):  # the other cores may be another job's
             bundle = polished(bundle, request.validation)
             head, scores = fit_head(bundle, pairs)
         run.log_metrics({f"val_{name}": score for name, score in scores.items()})
@@ -128,7 +134,7 @@ def _run(
 @contextmanager
 def _threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    torch.set_num_threads(min(count, before))
     try:
         yield
     finally:

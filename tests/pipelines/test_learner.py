@@ -14,7 +14,7 @@ from raycap.models.hardware import Hardware
 from raycap.models.likelihood import caption_losses
 from raycap.pipelines.data.manifest import Example, sentence_key
 from raycap.pipelines.recipes import load_recipe
-from raycap.pipelines.training.fit import Crew, plan_crew, smaller
+from raycap.pipelines.training.crew import Crew, plan_crew, smaller, usual_workers
 from raycap.pipelines.training.job import Epoch, kept_epoch
 from raycap.pipelines.training.objectives import SelfCritical
 from raycap.pipelines.training.reward import CiderReward, bleu_rewards
@@ -131,7 +131,10 @@ def test_decoding_allows_what_the_training_captions_do():
 @pytest.mark.parametrize(
     ("workers", "jobs", "cpus", "gpus", "plan"),
     [
-        (None, 1, [2], 0, (1, 1, 2)),
+        (None, 1, [2], 0, (1, 2, 1)),
+        (None, 1, [3], 0, (1, 1, 3)),
+        (None, 2, [16], 0, (2, 2, 4)),
+        (None, 1, [2, 2], 0, (1, 1, 2)),
         (None, 7, [2], 0, (2, 1, 1)),
         (2, 7, [2], 0, (1, 2, 1)),
         (3, 1, [8, 4], 0, (1, 3, 4)),
@@ -141,7 +144,12 @@ def test_decoding_allows_what_the_training_captions_do():
     ],
 )
 def test_workers_share_the_cluster(workers, jobs, cpus, gpus, plan):
+    workers = workers or usual_workers(jobs, cpus, gpus, images=32)
     assert plan_crew(workers, jobs, cpus, gpus, batch=32) == plan
+
+
+def test_a_small_step_is_not_split():
+    assert usual_workers(1, [8], 0, images=31) == 1
 
 
 def test_a_job_without_room_asks_for_less():
