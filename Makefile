@@ -23,8 +23,9 @@ wheel:
 	rm -rf build/lib dist
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
+# In the folders' order the slowest files come first, so neither process idles at the end.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # mypy and import-linter can't follow the package-dir mapping, so they get a folder of links.
 lint: install

@@ -178,6 +178,8 @@ def reading_parquet(address: str) -> Iterator[None]:
     """Arrow's errors don't name the file."""
     try:
         yield
+    except (FileNotFoundError, PermissionError):
+        raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise RaycapError(f"Can't read {address} as a whole Parquet file: {error}") from None
 

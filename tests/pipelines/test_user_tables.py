@@ -92,6 +92,12 @@ def test_what_cannot_be_read_names_its_cause(tmp_path, name, content, cause):
         read(tmp_path / name, content)
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "t.parquet"])
+def test_a_missing_table_is_not_called_damaged(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match=name):
+        read(tmp_path / name)
+
+
 @given(
     st.lists(st.text(st.sampled_from('aé猫 ,;|\t"\n\u2028\\')).map(str.strip)),
     st.sampled_from(",;\t|"),
