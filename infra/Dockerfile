@@ -1,10 +1,10 @@
 # One image for Ray's nodes and for MLflow. From the repository's root:
 #
 #   docker build -f infra/Dockerfile -t raycap:cpu .
-#   docker build -f infra/Dockerfile -t raycap:cuda --build-arg TORCH=cu130 .
+#   docker build -f infra/Dockerfile -t raycap:cuda --build-arg TORCH=cu132 .
 #
 # torch's CUDA build brings its own libraries, so both start from the same base.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # Java is for METEOR, and KubeRay's probes call wget.
 RUN apt-get update \

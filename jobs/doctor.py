@@ -105,7 +105,7 @@ def _weights(name: str, file: HubFile) -> str:
         return f"{name}: in storage."
     try:
         get_hf_file_metadata(hf_hub_url(file.hub_id, file.name))
-    except (OSError, httpx.HTTPError):
+    except OSError, httpx.HTTPError:
         raise _Lacking(
             f"{name}: the hub can't be reached. Copy {file.name} of {file.hub_id} to {stored}."
         ) from None

@@ -39,7 +39,10 @@ def submit(address: str, context: Context, words: list[str]) -> tuple[Jobs, str]
         invocation = Invocation(Path(folder))
         invocation.read(context, words)
         jobs, variables = Jobs(address), shipping.settings_to_pass()
-        doubtful = [*invocation.paths, *filter(None, map(_local, variables, variables.values()))]
+        doubtful = [
+            *invocation.paths,
+            *filter(None, map(_local, variables, variables.values(), strict=True)),
+        ]
         found = _survey(jobs, doubtful) if doubtful or _withheld(variables) else Survey()
         for path in invocation.paths:
             if path in found.unreachable:

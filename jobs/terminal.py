@@ -90,7 +90,7 @@ def show_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     lines = [list(header), *(list(map(_cell, row)) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        show("  ".join(map(str.ljust, line, widths)).rstrip())
+        show("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())
 
 
 def _cell(value: object) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice, pairwise
+from itertools import batched, chain, pairwise
 
 import torch
 from torch import Tensor
@@ -18,10 +18,8 @@ Batch = tuple[Tensor, list[ImageError | None]]
 
 def decode_batches(files: Iterable[bytes], size: int, device: torch.device) -> Iterator[Batch]:
     """The next batch is decoded while the caller works on this one."""
-    rest = iter(files)
     with ThreadPoolExecutor(1) as thread:
-        batches = iter(lambda: list(islice(rest, size)), [])
-        started = (thread.submit(_decode, batch, device) for batch in batches)
+        started = (thread.submit(_decode, batch, device) for batch in batched(files, size))
         for decoding, _ in pairwise(chain(started, [None])):
             assert decoding
             pixels, errors = decoding.result()

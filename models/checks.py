@@ -96,8 +96,7 @@ def gradients_are_those_of_a_cpu(hardware: Hardware) -> None:
             if each is hardware:
                 tokens = search(decoder, features, sampling).tokens
             loss = caption_losses(decoder, features, tokens.to(each.device), 0.1).sum()
-        loss.backward()
-        gradients.append([parameters_to_vector(w.grad for w in decoder.parameters())])
+        gradients.append([parameters_to_vector(torch.autograd.grad(loss, [*decoder.parameters()]))])
     assert (error := relative_error(*gradients)) < 0.1, f"they differ by {error:.3f}"
 
 

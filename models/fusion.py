@@ -35,7 +35,7 @@ class FusedConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d, relu: bool) -> None:
         super().__init__()
-        self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+        self.geometry: Any = conv.padding, conv.stride, conv.dilation, conv.groups
         assert conv.bias is not None
         self.weight, self.bias = nn.Buffer(conv.weight.detach()), nn.Buffer(conv.bias.detach())
         self.relu = relu

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from raycap.models.images import MAX_BYTES, SIDE
 from raycap.models.squash import Axis, squash
@@ -49,7 +50,7 @@ def decode_jpegs(
     jpegs = (_ordinary(data, place, device) for place, data in enumerate(files))
     for group in _groups(sorted(filter(None, jpegs))):
         across, down, orientations, places = map(list, zip(*group, strict=True))
-        data = [torch.from_dlpack(np.frombuffer(files[place], np.uint8)) for place in places]
+        data = [from_dlpack(np.frombuffer(files[place], np.uint8)) for place in places]
         if device.type == "cuda":
             # torchvision takes memory that this stream has freed, and fills it in another.
             torch.cuda.current_stream(device).synchronize()

@@ -10,13 +10,12 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import ray
 from ray.exceptions import RayError
 
-_Block = TypeVar("_Block")
 _Item = tuple[int, bytes] | None  # a block and its number, or the end
 
 
@@ -63,11 +62,11 @@ def drain(_: pa.Table, desk: Any) -> Iterator[pa.Table]:
         yield as_row(*item)
 
 
-class Feed(Generic[_Block]):
+class Feed[Block]:
     """Takes blocks only as there is room, and keeps each until its result is in."""
 
-    def __init__(self, blocks: Iterable[_Block], room: Callable[[], int]) -> None:
-        self.unfinished: dict[int, _Block] = {}
+    def __init__(self, blocks: Iterable[Block], room: Callable[[], int]) -> None:
+        self.unfinished: dict[int, Block] = {}
         self.failure: BaseException | None = None
         self._finished: list[int] = []  # since the desk last heard
         self._changed = threading.Condition()
@@ -87,7 +86,7 @@ class Feed(Generic[_Block]):
                 self._offer(None)
             return self._desk
 
-    def finish(self, number: int) -> _Block:
+    def finish(self, number: int) -> Block:
         with self._changed:
             self._finished.append(number)
             self._changed.notify()
@@ -99,7 +98,7 @@ class Feed(Generic[_Block]):
             self._ended = True
             self._changed.notify()
 
-    def _fill(self, blocks: Iterable[_Block], room: Callable[[], int]) -> None:
+    def _fill(self, blocks: Iterable[Block], room: Callable[[], int]) -> None:
         most = 0
         try:
             for number, block in enumerate(blocks):

@@ -104,7 +104,7 @@ class _OnS3:
             try:
                 body = f"{holder}\n{uuid.uuid4()}"  # a new body gets a new tag
                 self.tag = self._call("put_object", Body=body, **condition)["ETag"]
-            except (s3.PreconditionError, FileNotFoundError):
+            except s3.PreconditionError, FileNotFoundError:
                 tag, found = self._read()
                 if found != self.owner:  # or else ours went through, and its answer was lost
                     return False

@@ -8,13 +8,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import inf
-from typing import TypeVar
 
 from raycap.models.errors import RaycapError
 
 log = logging.getLogger(__name__)
 
-_T = TypeVar("_T")
 _LONGEST_PAUSE = 4  # seconds
 _PASSING_CODES = errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN
 # pyarrow tells S3's failures apart only in its messages.
@@ -51,7 +49,7 @@ def waiting(seconds: float) -> Iterator[None]:
         _seconds = before
 
 
-def patiently(address: str, action: Callable[[], _T], at_most: float = inf) -> _T:
+def patiently[T](address: str, action: Callable[[], T], at_most: float = inf) -> T:
     """`action`, on the file at `address`, tried again for as long as its failure may pass."""
     store, since, pause = address.startswith("s3://"), inf, 0.25
     while True:

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import ray.data
@@ -18,7 +18,6 @@ from raycap.pipelines.progress import progress
 
 log = logging.getLogger(__name__)
 
-_Block = TypeVar("_Block")
 Step = Callable[[Any], Any]
 
 _AHEAD = 6  # blocks for each actor: enough waiting work for the autoscaler to see
@@ -34,9 +33,9 @@ class Loader(NamedTuple):
     reload: Step
 
 
-def through_pool(
-    blocks: Iterable[_Block], start: Callable[[], Step], loader: Loader | None = None, most: int = 0
-) -> Generator[tuple[_Block, Any], None, None]:
+def through_pool[Block](
+    blocks: Iterable[Block], start: Callable[[], Step], loader: Loader | None = None, most: int = 0
+) -> Generator[tuple[Block, Any]]:
     """Each block, exactly once, with what an actor's `start()` made of it.
 
     `most` bounds the pool, which otherwise grows with the cluster.

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import ray
@@ -16,7 +16,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raycap.models.errors import RaycapError
 from raycap.pipelines import storage
 
-T = TypeVar("T")
 STORAGE_REMEDY = "Set RAYCAP_STORAGE to an s3:// address, or to a folder that every node mounts."
 
 
@@ -55,7 +54,7 @@ def landmark_at(path: Path) -> Iterator[Landmark]:
         yield Landmark(str(place), place.stat().st_mtime_ns)
 
 
-def on_every_node(function: Callable[[], T]) -> list[T]:
+def on_every_node[T](function: Callable[[], T]) -> list[T]:
     task = ray.remote(num_cpus=0)(function)
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
     # Soft, as a node may have died just now.

@@ -58,7 +58,7 @@ class Recipe(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         """Every field that a user may override, by its dotted key."""
         return dict(_flatten(self.model_dump(exclude={"name"})))
 
-    def override(self, settings: Mapping[str, Any]) -> "Recipe":
+    def override(self, settings: Mapping[str, Any]) -> Recipe:
         fields = self.model_dump()
         for key, value in settings.items():
             check_choice("setting", key, self.settings())

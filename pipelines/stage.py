@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from queue import SimpleQueue
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from raycap.pipelines.entries import LOADED, Entry, in_blocks, load, load_warily
 from raycap.pipelines.progress import progress
 
 Worker = Callable[[pa.Table], pa.Table]  # from loaded images to a row for each
-Results = Generator[tuple[list[Entry], pa.Table], None, None]
+Results = Generator[tuple[list[Entry], pa.Table]]
 
 FEW = 1024  # images, which take about as long as Ray and its actors do to start
 # Images in a task: seconds of work, which is all that a dead actor loses.
@@ -87,7 +87,7 @@ class _Backlog:
         self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         self._offsets: SimpleQueue[int | None] = SimpleQueue()
         self._failure: BaseException | None = None
-        threading.Thread(target=self._fill, args=[iter(entries)], daemon=True).start()
+        threading.Thread(target=self._fill, args=[entries], daemon=True).start()
 
     def __iter__(self) -> Iterator[Entry]:
         while (offset := self._offsets.get()) is not None and not self._failure:
@@ -102,10 +102,10 @@ class _Backlog:
         with self._lock:
             self._file.close()
 
-    def _fill(self, entries: Iterator[Entry]) -> None:
+    def _fill(self, entries: Iterable[Entry]) -> None:
         count = 0
         try:
-            while run := list(islice(entries, FEW + 1)):
+            for run in batched(entries, FEW + 1, strict=False):
                 with self._lock:
                     offset = self._file.seek(0, 2)
                     pickle.dump(run, self._file)

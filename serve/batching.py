@@ -6,14 +6,9 @@ runs make the next batch.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from typing import Generic, TypeVar
-
-Kind = TypeVar("Kind", bound=Hashable)
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-class Batcher(Generic[Kind, Item, Result]):
+class Batcher[Kind: Hashable, Item, Result]:
     """Items of one kind share batches, which run in turn. Kinds don't wait for each other."""
 
     def __init__(

@@ -67,7 +67,7 @@ def bind(
 
     # Defined here, it is pickled by value, and so its process needn't import this module's torch.
     class KeeperReplica(Keeper):
-        def __init__(self, source: "Source | None") -> None:
+        def __init__(self, source: Source | None) -> None:
             listeners.listen_on_the_nodes_address()
             super().__init__(source.follow if source else None)
 

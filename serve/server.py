@@ -98,7 +98,7 @@ def _proxy(host: str, port: int) -> Iterator[str]:
             serve.shutdown()
 
 
-def _wait_until_ready(courier: "_Courier") -> str:
+def _wait_until_ready(courier: _Courier) -> str:
     while True:
         state, status = courier.deliver(), serve.status().applications[_APPLICATION]
         if state and state.proven and status.status == ApplicationStatus.RUNNING:
@@ -124,7 +124,7 @@ class _Courier:
             state: State = self._keeper.state.remote().result(timeout_s=5)
             if state.wanted != self.release.version:
                 self._keeper.offer.remote(self.release).result(timeout_s=60)
-        except (RayError, RayServeException, TimeoutError):
+        except RayError, RayServeException, TimeoutError:
             return None
         return state
 

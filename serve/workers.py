@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import ParamSpec, TypeVar
 
 from raycap.models.decoding import Decoding
 from raycap.models.images import Pixels, decode
@@ -14,8 +13,6 @@ from raycap.serve.served import BATCH, Described, Served
 
 MOST_REQUESTS = 64  # being worked on or waiting for it, in one replica
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 _Kind = tuple[Served, Decoding, bool]
 
 
@@ -23,7 +20,7 @@ class Lane:
     def __init__(self, threads: int) -> None:
         self._pool = ThreadPoolExecutor(threads)
 
-    async def __call__(
+    async def __call__[**Arguments, Result](
         self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         return await asyncio.wrap_future(self._pool.submit(work, *args, **kwargs))

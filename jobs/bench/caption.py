@@ -116,7 +116,7 @@ class _Bench:
             plain = lone_and_many(url, min(self.count, _PLAIN_PHOTOS["cpu"]))
         with raycap_server() as url:
             ours = lone_and_many(url, self.count)
-        yield from map(Timing, ["HTTP"] * 2, (1, self.count), ours, plain)
+        yield from map(Timing, ["HTTP"] * 2, (1, self.count), ours, plain, strict=True)
 
     def command(self) -> Iterator[Timing]:
         """From a cold process, on both sides."""

@@ -46,7 +46,7 @@ class PlainLearner:
             rows = features.take([n for n in range(len(captions)) for _ in range(samples)])
             tokens = search(self.decoder, rows, replace(objective.sampling, top=1)).tokens[:, 0]
             sampled = tokens.unflatten(0, (-1, samples)).tolist()
-            rewards = torch.tensor(list(map(objective.rewards, sampled, captions)))
+            rewards = torch.tensor(list(map(objective.rewards, sampled, captions, strict=True)))
             advantages = (rewards - rewards.mean(1, keepdim=True)).flatten().to(self.device)
             losses = advantages * self._losses(rows, tokens, 0)
         return losses.sum() / (tokens != PAD).sum()

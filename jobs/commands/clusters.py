@@ -73,7 +73,7 @@ def stop(job: Annotated[str, Argument(help=JOB)], address: Address) -> None:
     terminal.tell(f"Stopping {job}." if Jobs(address).stop(job) else f"{job} had already ended.")
 
 
-def _follow(jobs: "Jobs", job: str) -> None:
+def _follow(jobs: Jobs, job: str) -> None:
     try:
         sys.exit(jobs.follow(job, terminal.show, terminal.tell))
     except KeyboardInterrupt:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 def _choose(
     names: Sequence[str | None], settings: list[str] | None, epochs: int | None, parent: str | None
-) -> tuple[list["Recipe"], "Model | None"]:
+) -> tuple[list[Recipe], Model | None]:
     from raycap.pipelines.catalogue import load_model
     from raycap.pipelines.recipes import PAPERS, load_recipe
 

@@ -1,9 +1,7 @@
 """COCO's formats: a data set's captions, and a system's results."""
 
 from collections.abc import Iterator
-from typing import NotRequired
-
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+from typing import NotRequired, TypedDict
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines.data.annotations import Annotation, Source

@@ -1,16 +1,12 @@
 """JSON files of a known shape."""
 
-from typing import TypeVar
-
 from pydantic import TypeAdapter, ValidationError
 
 from raycap.models.errors import RaycapError
 from raycap.pipelines.data.text import read_text
 
-_T = TypeVar("_T")
 
-
-def read_document(address: str, shape: type[_T], kind: str) -> _T:
+def read_document[T](address: str, shape: type[T], kind: str) -> T:
     try:
         return TypeAdapter(shape).validate_json(read_text(address))
     except ValidationError as error:

@@ -2,9 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
-from typing import NotRequired
-
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+from typing import NotRequired, TypedDict
 
 from raycap.pipelines import storage
 from raycap.pipelines.data import coco

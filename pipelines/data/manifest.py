@@ -88,4 +88,4 @@ def read_examples(address: str) -> list[Example]:
     table = storage.read_table(address)
     if int(table.schema.metadata[b"raycap.format"]) != FORMAT:
         raise RaycapError(f"{address} was written by a newer raycap. Upgrade raycap.")
-    return list(map(Example, *(table[name].to_pylist() for name in Example._fields)))
+    return list(map(Example, *(table[name].to_pylist() for name in Example._fields), strict=True))

@@ -46,7 +46,7 @@ def _captions(sidecars: dict[str, str], source: Source, member: str) -> list[str
         return [line for _, line in caption_lines(sidecars.get("txt", ""))]
     try:
         record = dict(json.loads(sidecars["json"]))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise RaycapError(f"{source.label}, {member}: its .json is not a JSON object.") from None
     keys = CAPTION.named(source.hints.caption_column).candidates(list(record))
     if len(keys) > 1:

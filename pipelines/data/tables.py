@@ -31,7 +31,7 @@ class Column(NamedTuple):
     given: str | None = None
     optional: bool = False
 
-    def named(self, given: str | None) -> "Column":
+    def named(self, given: str | None) -> Column:
         return self._replace(given=given, optional=False) if given else self
 
     def candidates(self, names: Sequence[str]) -> list[str]:
@@ -178,7 +178,7 @@ def reading_parquet(address: str) -> Iterator[None]:
     """Arrow's errors don't name the file."""
     try:
         yield
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise RaycapError(f"Can't read {address} as a whole Parquet file: {error}") from None

@@ -30,7 +30,7 @@ def statistics(pairs: Sequence[tuple[str, list[str]]]) -> NDArray[np.float64] | 
         done = subprocess.run(
             [*command, "-l", "en", "-norm"], input=lines.encode(), capture_output=True, check=True
         )
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         log.warning("METEOR is left out: it needs Java. Install a runtime, such as default-jre.")
         return None
     rows = np.array(done.stdout.split(), np.float64).reshape(len(pairs), -1)

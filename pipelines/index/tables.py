@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import batched
 from math import ceil, sqrt
 from typing import Any
 
@@ -111,9 +111,8 @@ class Writer(Table):
         )
 
     def delete(self, ids: Iterable[str]) -> None:
-        ids = iter(ids)
-        while some := list(islice(ids, _IDS_IN_A_FILTER)):
-            self.lance.delete(col("id").isin(some))
+        for some in batched(ids, _IDS_IN_A_FILTER, strict=False):
+            self.lance.delete(col("id").isin(list(some)))
 
     def amend(self, rows: list[dict[str, Any]]) -> None:
         """Some columns of rows that it has."""

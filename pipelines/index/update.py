@@ -183,5 +183,5 @@ class _Update:
         self.added += len(table)
         images, digests = table["image"].to_pylist(), table["digest"].to_pylist()
         table = table.append_column("id", pa.array(map(row_id, images), pa.string()))
-        own = pa.array(map(texts, images, digests), pa.list_(pa.string()))
+        own = pa.array(map(texts, images, digests, strict=True), pa.list_(pa.string()))
         return table.append_column("references", own)

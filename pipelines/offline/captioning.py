@@ -35,7 +35,7 @@ class Method:
     settings: dict[str, Any] = field(default_factory=dict)  # all else that they depend on
 
     @staticmethod
-    def of(model: "Model", embedding: bool = False, seed: int | None = None) -> "Method":
+    def of(model: Model, embedding: bool = False, seed: int | None = None) -> Method:
         from raycap.pipelines.offline.describer import Describer
 
         model.bundle.backbone.fetch()

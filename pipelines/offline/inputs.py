@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 import pyarrow as pa
@@ -122,7 +122,7 @@ class Inputs:
             return Entry(image, 0, ABSENT, kept, "there is no such file")
 
         with ThreadPoolExecutor(64) as threads:
-            while run := list(islice(rows, _LOOKUPS)):
+            for run in batched(rows, _LOOKUPS, strict=False):
                 remote = not (storage.is_local(address) and storage.is_local(str(run[0][1][0])))
                 entries = list((threads.map if remote else map)(look_up, run))
                 if not (any_found := any_found or any(e.stamp != ABSENT for e in entries)):
@@ -180,7 +180,7 @@ def _stamp(file: File, kept: tuple[Any, ...] = ()) -> str | None:
 def _fields(sample: containers.Sample) -> dict[str, Any]:
     try:
         record = dict(json.loads(sample.sidecars.get("json", "{}")))
-    except (ValueError, TypeError):  # it is still there as text, under "json"
+    except ValueError, TypeError:  # it is still there as text, under "json"
         record = {}
     return {"key": posixpath.splitext(sample.member)[0], **sample.sidecars, **record}
 

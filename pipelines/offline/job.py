@@ -30,7 +30,7 @@ class Job:
         with closing(self.rows(entries)) as rows:
             parts.add(rows)
 
-    def rows(self, entries: Iterable[Entry]) -> Generator[pa.Table, None, None]:
+    def rows(self, entries: Iterable[Entry]) -> Generator[pa.Table]:
         with closing(self.work(self.ledger.to_do(entries))) as results:
             for block, made in results:
                 yield self._table(block, made)

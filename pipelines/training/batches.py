@@ -33,7 +33,7 @@ def epoch_batches(
     """Exactly `steps` batches, since workers step together. Given one `seed`, the workers'
     batches hold every row once."""
     rng = np.random.default_rng(seed)
-    shuffled = [pieces[n] for n in rng.permutation(len(pieces))]
+    shuffled = [pieces[n] for n in rng.permutation(len(pieces)).tolist()]
     start, stop = _cut(sum(len(piece.captions) for piece in pieces), workers)[rank]
     size = round((stop - start) / steps)
     windows = (_dealt(table, size, rng) for table in _read_ahead(_windows(shuffled, start, stop)))

@@ -78,7 +78,7 @@ class SelfCritical:
         decoder, features = self.bundle.decoder.eval(), Features(*map(self.dropout, features))
         tokens = search(decoder, features, self.sampling).tokens
         losses = caption_losses(decoder, features, tokens, temperature=self.sampling.temperature)
-        rewards = losses.new_tensor(list(map(self.rewards, tokens.tolist(), captions)))
+        rewards = losses.new_tensor(list(map(self.rewards, tokens.tolist(), captions, strict=True)))
         loss = ((rewards - rewards.mean(1, keepdim=True)) * losses).sum()
         measured = rewards.new_tensor(rewards.numel())
         return Tally(loss, (tokens != PAD).sum(), 100 * rewards.sum(), measured)

@@ -82,7 +82,7 @@ def _train_side_by_side(
         for r in requests
     )
     with ExitStack() as started:
-        going: deque[Generator[None, None, None]] = deque()
+        going: deque[Generator[None]] = deque()
         while runs or going:
             if runs and len(going) < crew.jobs:
                 going.append(started.enter_context(closing(runs.popleft())))
@@ -99,7 +99,7 @@ def _run(
     model_name: str,
     crew: Crew,
     still_ours: Callable[[], None],
-) -> Generator[None, None, None]:
+) -> Generator[None]:
     """One MLflow run, from its parameters to its model. It yields while it waits on Ray Train."""
     recipe, parameters, words = job.recipe, job.start.parameters, len(job.start.vocabulary.words)
     run = Run.find_or_create(model_name, recipe.name, request.key)

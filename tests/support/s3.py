@@ -58,5 +58,5 @@ class Seaweed:
             if not store.list_buckets()["Buckets"]:
                 store.create_bucket(Bucket=self.bucket)
             return store.put_object(Bucket=self.bucket, Key="ready", Body=b"yes")
-        except (BotoCoreError, ClientError):
+        except BotoCoreError, ClientError:
             return None
