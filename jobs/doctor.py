@@ -7,10 +7,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Literal, NamedTuple
 
-import httpx
 import ray
 import torch
-from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -104,8 +102,8 @@ def _weights(name: str, file: HubFile) -> str:
     if storage.is_file(stored):
         return f"{name}: in storage."
     try:
-        get_hf_file_metadata(hf_hub_url(file.hub_id, file.name))
-    except OSError, httpx.HTTPError:
+        file.check_on_hub()
+    except RaycapError:
         raise _Lacking(
             f"{name}: the hub can't be reached. Copy {file.name} of {file.hub_id} to {stored}."
         ) from None

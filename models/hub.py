@@ -1,11 +1,16 @@
 """Pretrained weights from the model hub, known by their checksum."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 from raycap.models.errors import RaycapError
+
+# In seconds. Users of a proxy set the hub's timeout to years, and its client overflows at 25 days.
+_LONGEST_WAIT = 86_400
 
 
 class Mirror(Protocol):
@@ -47,9 +52,24 @@ class HubFile:
     def _download(self) -> Path:
         from huggingface_hub import hf_hub_download
 
-        try:
+        with self._asking_the_hub():
             return Path(hf_hub_download(self.hub_id, self.name))
-        except OSError as error:
+
+    def check_on_hub(self) -> None:
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+        with self._asking_the_hub() as timeout:
+            get_hf_file_metadata(hf_hub_url(self.hub_id, self.name), timeout=timeout)
+
+    @contextmanager
+    def _asking_the_hub(self) -> Iterator[float]:
+        from huggingface_hub import constants
+        from huggingface_hub.utils import httpx
+
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
+        try:
+            yield constants.HF_HUB_ETAG_TIMEOUT
+        except (OSError, httpx.HTTPError) as error:
             raise RaycapError(
                 f"Can't download {self.hub_id} from the model hub ({type(error).__name__}). "
                 "Check the network, or point HF_HOME at a cache that holds it."

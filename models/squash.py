@@ -50,7 +50,9 @@ def _resized(x: Tensor, axes: Sequence[Axis]) -> Tensor:
     rows = x.flatten(1, 2)
     sharp, soft = ((rows @ w.to(x.dtype)[which]).unflatten(1, (3, -1)) for w in weights)
     detail = (sharp - soft).unbind(1)  # which the brightness keeps, and the colour loses
-    y: Tensor = soft + sum(share * plane[:, None] for share, plane in zip(_LUMA, detail, strict=True))
+    y: Tensor = soft + sum(
+        share * plane[:, None] for share, plane in zip(_LUMA, detail, strict=True)
+    )
     return y.round_().clamp_(0, 255)
 
 

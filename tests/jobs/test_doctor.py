@@ -11,7 +11,8 @@ def test_each_broken_part_is_named_with_its_remedy(home, tmp_path):
         RAYCAP_STORAGE=str(tmp_path / "home" / "raycap.log" / "under a file"),
         MLFLOW_TRACKING_URI="http://me:hunter2@127.0.0.1:9",
         HF_HUB_CACHE=str(tmp_path),
-        HF_HUB_OFFLINE="1",
+        HF_ENDPOINT="http://127.0.0.1:9",
+        HF_HUB_ETAG_TIMEOUT="1500000000",
         PATH="",
     )
     found = {finding["part"]: finding for finding in json.loads(done.stdout)}
