@@ -20,7 +20,7 @@ class Hardware:
             return cls(device, torch.bfloat16 if native else torch.float16)
         # Any CPU accepts bf16, but one that emulates it is slower than in fp32.
         dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-        return cls(torch.device("cpu"), dtype, int8=torch.cpu._is_vnni_supported())
+        return cls(torch.device("cpu"), dtype, int8=torch.cpu._is_avx2_supported())
 
     @property
     def precisions(self) -> str:

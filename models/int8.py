@@ -1,4 +1,4 @@
-"""Runs a fused ResNet in 8-bit integers, which a CPU with VNNI multiplies twice as fast as bf16.
+"""Runs a fused ResNet in 8-bit integers, which an x86 CPU multiplies twice as fast as floats.
 
 Done plainly, that damages the features. Three things keep them:
 
@@ -7,7 +7,7 @@ Done plainly, that damages the features. Three things keep them:
 - Each bias makes up for what rounding its weights does to an average input.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -67,6 +67,14 @@ def quantise(maps: fx.GraphModule, statistics: Statistics) -> None:
         if node is body[-1]:
             layer = _Decoded(layer, codings[node])
         maps.set_submodule(str(node.target), layer)
+
+
+def product(matrix: Tensor) -> Callable[[], object]:
+    """Multiplies a matrix of small numbers by itself, as fast as this CPU can."""
+    x, weight = matrix.byte(), _ONEDNN.qlinear_prepack(matrix.char(), matrix.shape)
+    scales, zeros = torch.ones(len(x)), torch.zeros(len(x), dtype=torch.int64)
+    output: tuple[object, ...] = None, 1.0, 0, None, "none", [], ""
+    return lambda: _ONEDNN.qlinear_pointwise(x, 1.0, 0, weight, scales, zeros, *output)
 
 
 def _codings(

@@ -13,6 +13,7 @@ from statistics import median
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from raycap.models import int8
 from raycap.models.bundle import STARTER, Bundle
 from raycap.models.captioner import BATCH, Captioner
 from raycap.models.encoders import Encoder, random_cnn
@@ -55,11 +56,11 @@ def describe(hardware: Hardware) -> str:
     return f"{name}, {torch.get_num_threads()} cores, {hardware.precisions}"
 
 
-def peak_operations(hardware: Hardware, dtype: torch.dtype) -> float:
+def peak_operations(hardware: Hardware) -> float:
     """In a second, of the best of a few large matrix products."""
     side = _MATRIX[hardware.device.type]
-    matrix = torch.randint(8, (side, side), device=hardware.device).to(dtype)
-    product = partial(torch._int_mm if dtype == torch.int8 else torch.mm, matrix, matrix)
+    matrix = torch.randint(8, (side, side), device=hardware.device).to(hardware.dtype)
+    product = int8.product(matrix) if hardware.int8 else partial(torch.mm, matrix, matrix)
     return 2 * side**3 / min(seconds(product) for _ in range(8))
 
 
@@ -67,8 +68,7 @@ def ceiling(hardware: Hardware, encoder: str) -> float:
     """Images a second, were the machine to do only the CNN's arithmetic, at its fastest."""
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         FeatureMaps(random_cnn(encoder))(torch.empty(1, 3, SIDE, SIDE))
-    dtype = torch.int8 if hardware.int8 else hardware.dtype
-    return peak_operations(hardware, dtype) / float(counter.get_total_flops())
+    return peak_operations(hardware) / float(counter.get_total_flops())
 
 
 def main(files: Sequence[bytes], count: int) -> None:

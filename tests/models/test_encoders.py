@@ -32,8 +32,8 @@ def test_pretrained_features_are_timms(name):
     assert relative_error(Encoder(name, cnn, Hardware.detect())(batch), expected) < 0.2
 
 
-@pytest.mark.skipif(not Hardware.detect().int8, reason="this CPU has no VNNI")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.skipif(not Hardware.detect().int8, reason="this CPU has no AVX2")
+@pytest.mark.parametrize("dtype", sorted({torch.float32, Hardware.detect().dtype}, key=str))
 def test_int8_keeps_the_features_of_photos_and_drawings(photos, dtype):
     bundle, scene = Bundle.load(STARTER), Scene("large", "red", "circle", "white")
     files = [*map(Path.read_bytes, list(photos)[:5]), tiny.encoded(scene.draw(random.Random(0)))]
