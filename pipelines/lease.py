@@ -117,7 +117,7 @@ class _OnS3:
         except FileNotFoundError:
             s3.call("head_bucket", self.address)  # a missing bucket is an error
             return None, ""
-        return found["ETag"], found["Body"].read().decode().partition("\n")[0]
+        return found["ETag"], found["Body"].decode().partition("\n")[0]
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         return s3.call(operation, self.address, Key=s3.split(self.address)[1], **arguments)

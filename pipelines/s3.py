@@ -49,7 +49,8 @@ def call(operation: str, address: str, **arguments: Any) -> Any:
 
     def attempt() -> Any:
         try:
-            return method(Bucket=split(address)[0], **arguments)
+            answer = method(Bucket=split(address)[0], **arguments)
+            return answer | {"Body": answer["Body"].read()} if "Body" in answer else answer
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
             raise ConnectionError(str(error)) from error
         except exceptions.ClientError as error:

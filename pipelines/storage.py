@@ -161,6 +161,14 @@ def read(address: str, span: Span | None = None, **patience: float) -> bytes:
     return patiently(address, attempt, **patience)
 
 
+def read_latest(address: str) -> bytes:
+    """A file that may be replaced at this moment. On S3, `read` is quicker, but it asks for the
+    size first, and could cut or pad the new file to the old one's."""
+    if is_local(address):
+        return read(address)
+    return bytes(s3.call("get_object", address, Key=s3.split(address)[1])["Body"])
+
+
 @contextmanager
 def writing(address: str) -> Iterator[IO[bytes]]:
     """A reader sees the whole file or none of it, so a file is its own completion marker."""

@@ -61,7 +61,7 @@ class Index:
         if not storage.is_file(self._edition):
             return None
         try:
-            fields = json.loads(storage.read(self._edition))
+            fields = json.loads(storage.read_latest(self._edition))
             if fields.pop("format") != FORMAT:
                 raise RaycapError(f"{self.address} was made by a newer raycap. Upgrade raycap.")
             return Edition(**fields)

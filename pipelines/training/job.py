@@ -86,4 +86,4 @@ class Job:
     def read_history(self) -> list[Epoch]:
         if not storage.is_file(self._history):
             return []
-        return [Epoch(**fields) for fields in json.loads(storage.read(self._history))]
+        return [Epoch(**fields) for fields in json.loads(storage.read_latest(self._history))]

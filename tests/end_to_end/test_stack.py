@@ -120,7 +120,7 @@ def test_of_two_jobs_that_finish_together_the_better_is_champion(stack, monkeypa
 
 def epochs_done():
     files = [f for f in storage.list_files(settings.stored("runs")) if f.name == "history.json"]
-    return len(json.loads(storage.read(files[0].address))) if files else 0
+    return len(json.loads(storage.read_latest(files[0].address))) if files else 0
 
 
 def test_a_run_outlives_a_worker_its_driver_and_a_node_and_is_then_served(stack, scenes):

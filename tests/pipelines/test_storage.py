@@ -3,6 +3,7 @@
 import io
 import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -42,6 +43,19 @@ def test_a_write_that_fails_leaves_the_old_file(folder):
     with pytest.raises(KeyError):
         fail()
     assert storage.read(f"{folder}/file") == b"old"
+
+
+def test_a_file_that_is_being_replaced_is_read_whole(folder):
+    file, versions, seen = f"{folder}/file", [b"short", b"much longer"], set()
+    with pytest.raises(FileNotFoundError):
+        storage.read_latest(file)
+    storage.write(file, versions[0])
+    with ThreadPoolExecutor(1) as writer:
+        *_, last = (writer.submit(storage.write, file, data) for data in versions * 40)
+        while not last.done():
+            seen.add(storage.read_latest(file))
+    assert seen <= set(versions)
+    assert storage.read_latest(file) == versions[1]
 
 
 def test_images_are_read_from_inside_shards_and_tables(folder):
