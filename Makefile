@@ -23,7 +23,6 @@ wheel:
 	rm -rf build/lib dist
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
-# In the folders' order the slowest files come first, so neither process idles at the end.
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 

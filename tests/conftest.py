@@ -19,6 +19,11 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The slow files come first, so that no process idles while another runs the last of them."""
+    items.sort(key=lambda item: item.path.parent.name not in ("end_to_end", "serve"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")

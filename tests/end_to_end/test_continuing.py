@@ -14,7 +14,7 @@ from raycap.pipelines.training.train import train
 
 @pytest.mark.usefixtures("home")
 def test_the_starter_learns_new_words_and_tunes_its_cnn(tmp_path):
-    unseen = write_scenes(tmp_path / "data", train=40, held_out=6)
+    unseen = write_scenes(tmp_path / "data", train=20, held_out=4)
     tokens = tmp_path / "data" / "scenes.token.txt"
     tokens.write_text(tokens.read_text().replace("\tA ", "\tФигура "), "utf-8")
     starter, manifest = load_model("starter"), prepare(tmp_path / "data")

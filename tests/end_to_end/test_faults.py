@@ -135,6 +135,7 @@ def test_a_killed_driver_resumes_and_reads_no_finished_image_again(scene):
     assert len(scene.signatures()) - before == left
 
 
+@pytest.mark.parametrize("scene", ["s3"], indirect=True)
 def test_a_job_outlives_an_actor_a_node_and_its_store_and_grows_with_the_cluster(
     scene, nodes, seaweed
 ):
@@ -152,11 +153,10 @@ def test_a_job_outlives_an_actor_a_node_and_its_store_and_grows_with_the_cluster
         scene.hold_after(3)
         scene.wait_until_held(driver)
 
-        if not storage.is_local(scene.source):
-            with seaweed.away():
-                scene.hold_after(None)
-                with pytest.raises(subprocess.TimeoutExpired):
-                    driver.wait(8)
+        with seaweed.away():
+            scene.hold_after(None)
+            with pytest.raises(subprocess.TimeoutExpired):
+                driver.wait(8)
         scene.check(driver)
 
 
