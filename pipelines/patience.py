@@ -18,7 +18,7 @@ _PASSING_CODES = errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN
 # pyarrow tells S3's failures apart only in its messages.
 _PASSING_ON_S3 = re.compile(
     r"AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|SLOW_DOWN|SERVICE_UNAVAILABLE|THROTTLING"
-    r"|REQUEST_TIMEOUT|UNKNOWN \(HTTP status (5\d\d|429)\))"
+    r"|REQUEST_TIMEOUT|NO_SUCH_UPLOAD|UNKNOWN \(HTTP status (5\d\d|429)\))"
 )
 
 _seconds = 0.0  # a command that someone waits for fails at once

@@ -40,7 +40,8 @@ def filesystem(address: str) -> fs.S3FileSystem:
 
 @cache
 def _filesystem(region: str, endpoint: str | None = None) -> fs.S3FileSystem:
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+    # Opened late, a small file is written by one request, rather than as an upload in parts.
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region, allow_delayed_open=True)
 
 
 def call(operation: str, address: str, **arguments: Any) -> Any:

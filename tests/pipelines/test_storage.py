@@ -1,5 +1,6 @@
 """Storage, containers and leases, on disk and on a real S3 server."""
 
+import hashlib
 import io
 import threading
 import uuid
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from raycap.pipelines import containers, lease, storage
+from raycap.pipelines import containers, lease, patience, s3, storage
 from support.archives import tar
 
 
@@ -43,6 +44,32 @@ def test_a_write_that_fails_leaves_the_old_file(folder):
     with pytest.raises(KeyError):
         fail()
     assert storage.read(f"{folder}/file") == b"old"
+
+
+@pytest.mark.parametrize("folder", ["s3"], indirect=True)
+def test_an_upload_that_the_store_loses_is_begun_again(folder):
+    class Unlucky(io.BytesIO):
+        losses = 0
+
+        def read(self, size):
+            if self.tell() > 2**24 and not self.losses:
+                for upload in s3.call("list_multipart_uploads", folder)["Uploads"]:
+                    which = {name: upload[name] for name in ("Key", "UploadId")}
+                    s3.call("abort_multipart_upload", folder, **which)
+                    self.losses += 1
+            return super().read(size)
+
+    file, address = Unlucky(bytes(2**25)), f"{folder}/file"
+    with patience.waiting(30):
+        patience.patiently(address, lambda: storage._upload(file, address))
+    assert (file.losses, storage.stat(address).size) == (1, 2**25)
+
+
+@pytest.mark.parametrize("folder", ["s3"], indirect=True)
+def test_a_small_file_is_not_uploaded_in_parts(folder):
+    storage.write(f"{folder}/file", b"small")
+    tag = s3.call("head_object", folder, Key=s3.split(f"{folder}/file")[1])["ETag"]
+    assert tag.strip('"') == hashlib.md5(b"small").hexdigest()
 
 
 def test_a_file_that_is_being_replaced_is_read_whole(folder):
